@@ -31,6 +31,10 @@ class Wrong(CaseEnded):
     status = "wrong"
 
 
+class Differs(Wrong):
+    """A step did not give the output that an earlier one was proved to have given."""
+
+
 def nearest(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str | None:
     by_folded = {each.casefold(): each for each in valid}
     matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)

@@ -7,9 +7,18 @@ from collections import Counter
 
 import psutil
 
-from chipmark.base import machine
+from chipmark.base import machine, pci
 from chipmark.base.machine import read
 from chipmark.base.results.model import Port
+
+PORT_ERRORS = (
+    "link_downed",
+    "excessive_buffer_overrun_errors",
+    "local_link_integrity_errors",
+    "symbol_error",
+    "link_error_recovery",
+    "port_rcv_errors",
+)
 
 
 def ports() -> list[Port]:
@@ -28,6 +37,15 @@ def ports() -> list[Port]:
                 )
             )
     return found
+
+
+def port_errors(name: str) -> dict[str, int]:
+    """The error counters of a port such as mlx5_0/1, and the PCIe errors of its adapter."""
+    adapter, _, number = name.partition("/")
+    folder = machine.SYS / "class/infiniband" / adapter
+    texts = {each: read(folder / "ports" / number / "counters" / each) for each in PORT_ERRORS}
+    counted = {each: int(text) for each, text in texts.items() if text.isdigit()}
+    return counted | pci.errors((folder / "device").resolve().name)
 
 
 def rdma_adapters() -> dict[str, str]:
@@ -61,3 +79,27 @@ def ip_bytes() -> int:
     counters |= dict(re.findall(r"^(Ip6\w+)\s+(\d+)", read(machine.PROC / "net/snmp6"), re.M))
     names = ("InOctets", "OutOctets", "Ip6InOctets", "Ip6OutOctets")
     return sum(int(counters.get(name, 0)) for name in names) - interface_bytes().get("lo", 0)
+
+
+class Traffic:
+    """What has left or reached this host since its construction."""
+
+    def __init__(self) -> None:
+        self._ip, self._interfaces, self._adapters = ip_bytes(), interface_bytes(), rdma_bytes()
+
+    def way(self, least: float) -> tuple[bool, str | None]:
+        """Whether so many bytes went through sockets, and what carried most of them."""
+        sockets = ip_bytes() - self._ip > least
+        moved = self._moved(self._interfaces, interface_bytes()) if sockets else self.by_adapter()
+        moved.pop("lo", None)
+        busiest = max(moved, key=lambda name: moved[name], default=None)
+        return sockets, busiest if sum(moved.values()) > least else None
+
+    def by_adapter(self) -> dict[str, int]:
+        return self._moved(self._adapters, rdma_bytes())
+
+    def over_loopback(self) -> int:
+        return self._moved(self._interfaces, interface_bytes()).get("lo", 0)
+
+    def _moved(self, before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
+        return {name: after[name] - before[name] for name in after.keys() & before.keys()}

@@ -5,7 +5,12 @@ from chipmark.base.plugins.case import Case
 from chipmark.base.plugins.registry import hookimpl
 from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.capacity import MemoryCapacity
-from chipmark.cases.collectives import AllReduceBetweenHosts, AllReduceInHost, Collectives
+from chipmark.cases.collectives import (
+    AllReduceBetweenHosts,
+    AllReduceInHost,
+    AllReduceThroughAdapters,
+    Collectives,
+)
 from chipmark.cases.computation import Computation
 from chipmark.cases.host_link import HostLink
 from chipmark.cases.p2p import P2PBetweenHosts, P2PInHost
@@ -26,5 +31,6 @@ def chipmark_cases() -> list[Case]:
         AllReduceInHost(),
         P2PBetweenHosts(),
         AllReduceBetweenHosts(),
+        AllReduceThroughAdapters(),
         Collectives(),
     ]

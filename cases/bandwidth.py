@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 from chipmark.base.errors import Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step, Work
+from chipmark.base.measure.bits import difference, require_same
+from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.results.model import Outcome
@@ -34,7 +35,7 @@ MIN_TRITON_SECONDS = 0.2  # starting Triton takes seconds, which a quick check d
 
 
 class BandwidthSettings(SizedSettings):
-    seconds: Seconds = 1.0
+    seconds: Seconds = 0.5
 
 
 class MemoryBandwidth(SizedCase):
@@ -91,6 +92,7 @@ class _Buffers:
         self._triton = triton_kernels(bench)
         self.size = _buffer_size(bench)
         bench.require_memory(3 * self.size + min(3 * self.size, 12 * CHECKED_AT_ONCE))
+        self._has_room = 6 * self.size < bench.memory  # for the check's two copies of an output
         bench.supervisor.expect(self.size / 1e8)
         self.a, self.b, self.out = (torch.empty(self.size // 4, device=bench.device) for _ in "abc")
         self.a.uniform_(-1, 1)
@@ -127,31 +129,39 @@ class _Buffers:
         return self._work(operation, step, f"triton {block}x{warps}", sums=blocks)
 
     def _work(self, operation: str, step: Step, kernel: str, sums: int) -> Work:
-        out = self.out[:sums] if operation in ("read", "dot") else self.out
-        check = self._check_sum if operation in ("read", "dot") else self._check_each
-        return Work(
-            step,
-            PASSES[operation] * self.size,
-            "GB/s",
-            partial(check, operation, out),
-            partial(poison, out),
-            kernel,
+        adds_up = operation in ("read", "dot")
+        out = self.out[:sums] if adds_up else self.out
+        check = (
+            partial(self._check_sum, operation, out)
+            if adds_up
+            else partial(self._check_each, operation)
         )
+        work = Work(
+            step, PASSES[operation] * self.size, "GB/s", check, partial(poison, out), kernel
+        )
+        if operation in ("copy", "write"):
+            work.exact = True
+        elif adds_up or self._has_room:
+            work.outputs = lambda: [out]
+        return work
 
     def _pieces(self) -> Iterator[tuple[torch.Tensor, ...]]:
         return zip(
             *(each.split(CHECKED_AT_ONCE) for each in (self.a, self.b, self.out)), strict=True
         )
 
-    def _check_each(self, operation: str, _: torch.Tensor) -> None:
-        expected: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor | float]] = {
-            "copy": lambda a, b: a,
-            "write": lambda a, b: SCALAR,
-            "triad": lambda a, b: (SCALAR * b).add_(a),
-        }
-        gaps = [(out - expected[operation](a, b)).abs_().max() for a, b, out in self._pieces()]
-        if not float(torch.stack(gaps).max()) <= (1e-6 if operation == "triad" else 0):
-            raise Wrong(f"{operation} left wrong or unwritten values")
+    def _check_each(self, operation: str) -> None:
+        if operation == "triad":
+            gaps = [(SCALAR * b).add_(a).sub_(out).abs_().max() for a, b, out in self._pieces()]
+            if not float(torch.stack(gaps).max()) <= 1e-6:
+                raise Wrong("triad left wrong or unwritten values")
+        elif operation == "copy":
+            require_same(self.out, self.a, "copy left wrong or unwritten values")
+        else:
+            scalar = torch.full((1,), SCALAR, device=self.out.device)
+            if not bool(self.out.min() == scalar) or not bool(self.out.max() == scalar):
+                wrong = difference(self.out, scalar.expand_as(self.out))
+                raise Wrong(f"write left wrong or unwritten values: {wrong}")
 
     @cached_property
     def _sums(self) -> dict[str, float]:

@@ -50,7 +50,7 @@ class MemoryCapacity(SizedCase):
             for chunk, key in zip(chunks, keys, strict=True):
                 patterns.fill(chunk, key)
             for number, (chunk, key) in enumerate(zip(chunks, keys, strict=True)):
-                patterns.check(chunk, key, f"memory chunk {number}")
+                patterns.check(chunk, key, f"memory chunk {number}, seed {bench.settings.seed}")
         checked = sum(map(len, chunks))
 
         if vendor.shared_memory:

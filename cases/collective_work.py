@@ -8,7 +8,8 @@ from functools import partial
 
 from chipmark.base.errors import Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Work
+from chipmark.base.measure.bits import require_same
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.cases.matmul import poison
 
@@ -62,6 +63,7 @@ def collective(bench: Bench, operation: str, size: int) -> Work:
         "GB/s",
         lambda: _check(operation, target, expected()),
         lambda: None if in_place and rank == 0 else poison(target),
+        exact=True,
     )
 
 
@@ -71,7 +73,7 @@ def _all_reduce(bench: Bench, size: int) -> Work:
     summand = _summand(bench, size // 4 or 1)
     target = torch.empty_like(summand)
     reduce = bench.group.transport.collective("all_reduce", target, target)
-    steps = 0
+    total, steps = _sum(bench, len(target)), 0
 
     def restore() -> None:
         nonlocal steps
@@ -84,7 +86,9 @@ def _all_reduce(bench: Bench, size: int) -> Work:
         reduce()
 
     def check() -> None:
-        total = _sum(bench, len(target))
+        if steps == 1:  # it has not rounded yet
+            _check("all_reduce", target.mul_(2.0**-FIRST_EXPONENT), total)
+            return
         grown = 2.0**FIRST_EXPONENT * ranks ** (steps - 1)
         error = float(target.div_(total).div_(grown).sub_(1).abs_().max())
         target.copy_(summand)
@@ -98,12 +102,12 @@ def _all_reduce(bench: Bench, size: int) -> Work:
     restore()
     bench.synchronize()
     most = int((LAST_EXPONENT - FIRST_EXPONENT) / math.log2(ranks))
-    return Work(step, 4 * len(target), "GB/s", check, restore, max_steps=most)
+    return Work(step, 4 * len(target), "GB/s", check, restore, max_steps=most, exact=True)
 
 
 def _noise(bench: Bench, count: int, below: int) -> torch.Tensor:
     """Whole numbers, the same on every rank."""
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(bench.settings.seed)
     block = torch.randint(
         below, (min(count, NOISE_VALUES),), dtype=torch.int32, generator=generator
     )
@@ -130,5 +134,4 @@ def _sum(bench: Bench, count: int) -> torch.Tensor:
 
 
 def _check(operation: str, got: torch.Tensor, expected: torch.Tensor) -> None:
-    if not torch.equal(got.view(torch.int32), expected.view(torch.int32)):
-        raise Wrong(f"{operation} gave wrong data")
+    require_same(got, expected, f"{operation} gave wrong data")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from chipmark.base import network
 from chipmark.base.errors import Skipped
-from chipmark.base.measure.timing import significant
+from chipmark.base.measure.figures import significant
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Scheduler
 from chipmark.base.results.model import Figure, Outcome, Point
@@ -49,6 +50,43 @@ class AllReduceBetweenHosts(_AllReduce):
     def schedule(self, scheduler: Scheduler) -> None:
         if scheduler.has_two(scheduler.slots, "hosts"):
             scheduler.measure_groups([scheduler.slots])
+
+
+class AllReduceThroughAdapters(LinkCase):
+    name = "interconnect-adapters"
+    summary = "all-reduce bus bandwidth in each host, forced through its network adapters"
+    scope = "host"
+    by_default = False
+    # Each of these is a way between devices that would spare the adapters.
+    variables = {
+        "NCCL_P2P_DISABLE": "1",
+        "NCCL_SHM_DISABLE": "1",
+        "NCCL_NVLS_ENABLE": "0",
+        "NCCL_MNNVL_ENABLE": "0",
+    }
+
+    def measure(self, bench: Bench) -> Outcome:
+        group = bench.group
+        size = fit_message(bench, group.timer, partial(collective, bench, "all_reduce"))
+        traffic = network.Traffic()
+        algorithm = group.sustained(collective(bench, "all_reduce", size))
+        least = size * (algorithm.steps or 0) / 2
+        adapters = {
+            name: moved for name, moved in traffic.by_adapter().items() if moved > least / 4
+        }
+        if not adapters and traffic.over_loopback() < least:
+            raise Skipped(f"{group.transport.name} sent the data through no adapter and no socket")
+        if not adapters:
+            bench.notes.append("sockets within a host use no adapter, so none was tested")
+        outcome = Outcome.of(
+            _bus(algorithm, "all_reduce", group.size),
+            label=f"bus bandwidth through {'adapters' if adapters else 'sockets'}, one way",
+            figures={"algorithm": algorithm},
+            settings={"size": size},
+        )
+        group.label(outcome)
+        outcome.sockets, outcome.interface = not adapters, ", ".join(sorted(adapters)) or "lo"
+        return outcome
 
 
 class Collectives(LinkCase):

@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chipmark.base.measure.precisions import Precision
+from chipmark.base.measure.sustained import PERIOD_SECONDS
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, FlagPerf, StoredChoice
 from chipmark.base.results.model import Outcome
-from chipmark.base.settings.values import Count, Settings
+from chipmark.base.settings.values import Count, Seconds, Settings
 from chipmark.cases.matmul import Product, Shape, describe_product, enter_precision
 from chipmark.cases.matmul_screening import Screening
 from chipmark.cases.screening import optional_kernel
 
 
 class MatmulSettings(Settings):
+    seconds: Seconds = PERIOD_SECONDS
     m: Count | None = None
     n: Count | None = None
     k: Count | None = None
@@ -47,16 +49,16 @@ class Computation(Case):
         enter_precision(bench, self.precision)
         choice = bench.choice
         shape = Shape(choice["m"], choice["n"], choice["k"])
-        bench.supervisor.expect(10 * choice["step_seconds"])
+        bench.supervisor.expect(10 * choice.get("step_seconds", 1))
         product = Product(bench, self.precision, shape, choice["layout"])
         work = product.work(choice["kernel"])
         product.verify(work)
-        figures = {"burst": bench.timer.burst(work)}
-        if self.precision.fast_accumulation:
+        figures = {} if bench.round else {"burst": bench.timer.burst(work)}
+        if self.precision.fast_accumulation and not bench.round:
             with optional_kernel(bench, "fast accumulation"):
                 fast = product.work(fast_accumulation=True)
                 figures["fast_accumulation_burst"] = bench.timer.burst(fast)
-                seconds = min(bench.settings.seconds / 3, 10)
+                seconds = min(bench.settings.seconds, PERIOD_SECONDS)
                 figures["fast_accumulation"] = bench.timer.sustained(fast, seconds)
         peak = bench.peak(self.precision.name)
         for figure in figures.values():

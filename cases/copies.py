@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Work
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.vendor import Vendor
 from chipmark.base.results.model import Device
 from chipmark.cases import patterns
@@ -68,7 +68,7 @@ def latency(vendor: Vendor, whole: Route) -> Work:
             vendor.copy(destination, source)
             vendor.synchronize(device)
 
-    return replace(_checked(step, [route]), amount=1, unit="us")
+    return replace(_checked(step, [route]), amount=1, unit="us", exact=False)
 
 
 def _stops(route: Route) -> list[torch.Tensor]:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from chipmark.base.measure.timing import Timer, Work
+from chipmark.base.measure.timing import Timer
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.results.model import Figure, Outcome
 from chipmark.base.settings.values import GIB, KIB, MIB, GroupSettings

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure.precisions import Precision
-from chipmark.base.measure.timing import Step, Work
+from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.cases.probing import skip_if_lacking
 
@@ -89,7 +89,9 @@ class Product:
                 step = self.offered[kernel]
             step()
         amount, unit = self.shape.operations, self.precision.unit
-        return Work(step, amount, unit, self.check, partial(poison, self.out), kernel)
+        work = Work(step, amount, unit, self.check, partial(poison, self.out), kernel)
+        work.outputs, work.rounding = lambda: [self.out], 4 * self.precision.bound
+        return work
 
     def check(self, scale: float = 1) -> None:
         """A sample proves the precision, and a checksum of every row covers the rest."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Work
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import Device, Figure, Outcome, Pair
@@ -129,6 +129,7 @@ def _by_messages(bench: Bench, first: Slot, second: Slot) -> Outcome:
         step=lambda: (ping.step(), pong.step()),
         amount=2,
         unit="us",
+        exact=False,  # a check between round trips would be all that is timed
     )
     delay = group.sustained(round_trip, LATENCY_SHARE * bench.settings.seconds)
     pairs = [

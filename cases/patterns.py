@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import lru_cache, partial
 
 from chipmark.base.errors import Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step, Work
+from chipmark.base.measure.work import Step, Work
 
 BLOCK_WORDS = 1 << 18
 
 
-@cache
-def _noise(device: torch.device) -> torch.Tensor:
+@lru_cache(16)
+def _noise(device: torch.device, seed: int) -> torch.Tensor:
     """The same on every rank."""
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(seed)
     words = torch.randint(-(2**31), 2**31, (BLOCK_WORDS,), dtype=torch.int32, generator=generator)
     return words.to(device)
 
@@ -27,7 +27,7 @@ def _blocks(buffer: torch.Tensor, key: int) -> Iterator[tuple[torch.Tensor, ...]
     numbers = torch.arange(whole + 1) + max(key, ~key) % 40_009 * 50_021
     salts = (numbers * 2_654_435_761 % 2**31).to(torch.int32)[:, None]
     salts = (~salts if key < 0 else salts).to(words.device)
-    noise = _noise(words.device)
+    noise = _noise(words.device, torch.initial_seed())
     if whole:
         yield words[: whole * BLOCK_WORDS].view(whole, BLOCK_WORDS), noise, salts[:whole]
     if rest:
@@ -45,7 +45,22 @@ def check(buffer: torch.Tensor, key: int, what: str) -> None:
     for rows, noise, salts in _blocks(buffer, key):
         rows.bitwise_xor_(noise).bitwise_xor_(salts)
         if int(rows.max()) or int(rows.min()):
-            raise Wrong(f"{what}: the data read back differs from what was written")
+            damage = _damage(rows, noise, salts)
+            raise Wrong(f"{what}: the data read back differs from what was written: {damage}")
+
+
+def _damage(flipped: torch.Tensor, noise: torch.Tensor, salts: torch.Tensor) -> str:
+    """`flipped` has the wrong bits of each word."""
+    counts = [int(row.count_nonzero()) for row in flipped]
+    row = next((index for index, count in enumerate(counts) if count), 0)
+    column = int(flipped[row].cpu().ne(0).to(torch.uint8).argmax())
+    written = int(noise[column]) ^ int(salts[row])
+    got, written = ((written ^ int(flipped[row, column])) % 2**32, written % 2**32)
+    offset = 4 * (flipped.storage_offset() + row * BLOCK_WORDS + column)
+    return (
+        f"{sum(counts):,} of {flipped.numel():,} words; the first, at byte {offset:,}, "
+        f"is {got:#010x} and should be {written:#010x}"
+    )
 
 
 def allocate(size: int, device: torch.device | str) -> torch.Tensor:
@@ -58,7 +73,8 @@ def whole_words(size: int) -> int:
 
 def transfer(step: Step, size: int, arrivals: list[tuple[torch.Tensor, int, str]]) -> Work:
     """A step that moves `size` bytes. Each arrival is a buffer, its source's key and a name."""
-    return Work(step, size, "GB/s", partial(_check_all, arrivals), partial(_wipe_all, arrivals))
+    check_all, wipe_all = partial(_check_all, arrivals), partial(_wipe_all, arrivals)
+    return Work(step, size, "GB/s", check_all, wipe_all, exact=True)
 
 
 def _check_all(arrivals: list[tuple[torch.Tensor, int, str]]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure.precisions import PRECISIONS, Precision
-from chipmark.base.measure.timing import Work
+from chipmark.base.measure.sustained import PERIOD_SECONDS
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, StoredChoice
 from chipmark.base.results.model import Outcome
@@ -37,7 +38,7 @@ CHAINS = [(1024, 64, 4), (2048, 32, 8), (1024, 128, 8), (512, 128, 4)]
 
 
 class PeakSettings(Settings):
-    seconds: Seconds = 1.6
+    seconds: Seconds = PERIOD_SECONDS
 
 
 class InstructionRate(Case):
@@ -58,7 +59,7 @@ class InstructionRate(Case):
         if not works:
             raise Skipped("; ".join(["no Triton kernel runs here", *bench.notes[:1]]))
         figures = {}
-        for part, make in works.items():
+        for part, make in () if bench.round else works.items():
             figures[f"{part}_burst"] = bench.timer.burst(make())
             figures[f"{part}_burst"].peak = _datasheet(bench, part)
         part = next(iter(works))
@@ -148,4 +149,6 @@ def _work(
         if not bool((out == out[0]).all()):
             raise Wrong("units that did the same sums gave different results")
 
-    return Work(step, operations, precision.unit, check, partial(poison, out), "triton")
+    work = Work(step, operations, precision.unit, check, partial(poison, out), "triton")
+    work.outputs, work.rounding = lambda: [out], 4 * precision.bound
+    return work

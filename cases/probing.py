@@ -35,7 +35,7 @@ def skip_if_lacking(what: str) -> Iterator[None]:
 
 def triton_kernels(bench: Bench) -> Any:
     """The portable kernels, or None where there is no Triton for the device."""
-    if bench.vendor.device_type == "cpu":
+    if not bench.triton:
         return None
     try:
         return import_module("chipmark.cases.triton_kernels")

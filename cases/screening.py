@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from chipmark.base.errors import Skipped, Wrong, describe
-from chipmark.base.measure.timing import BURST_SECONDS, Work
+from chipmark.base.errors import Differs, Skipped, Wrong, describe
+from chipmark.base.measure.timing import BURST_SECONDS
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.results.model import Outcome
@@ -31,6 +32,8 @@ def optional_kernel(bench: Bench, what: str) -> Iterator[None]:
     """For an optional kernel: whatever goes wrong with it is reported, and the others go on."""
     try:
         yield
+    except Differs:  # the kernel has given the right output before, so the device is at fault
+        raise
     except Exception as error:
         bench.notes.append(f"passed over {what}: {describe(error)[:160]}")
 

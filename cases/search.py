@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from chipmark.base.errors import Skipped
 from chipmark.base.lazy import torch
+from chipmark.base.measure.figures import significant
 from chipmark.base.measure.precisions import PRECISIONS
-from chipmark.base.measure.timing import significant
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case
 from chipmark.base.results.model import Figure, Outcome, Point

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from chipmark.base.measure.precisions import Precision
-from chipmark.base.measure.timing import Work
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.cases.matmul import Product, Shape
 

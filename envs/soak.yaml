@@ -1,2 +1,2 @@
 # Six minutes a case, for faults that only heat or time brings out.
-settings: {seconds: 360}
+settings: {seconds: 360, check_every: step}

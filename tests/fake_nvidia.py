@@ -28,12 +28,14 @@ class Nvml:
 
     NVMLError = pynvml.NVMLError
     c_nvmlGpuFabricInfoV_t = pynvml.c_nvmlGpuFabricInfoV_t
+    c_nvmlEccSramErrorStatus_v1_t = pynvml.c_nvmlEccSramErrorStatus_v1_t
 
     def __init__(self):
         self.down = set()  # (GPU, link)
         self.partner = None  # on a board without switches: the GPU at the far end of a link
         self.cluster, self.c2c, self.pids = bytes(16), False, [os.getpid()]
         self.widths = [16] * 8
+        self.fields, self.xids = {}, []  # by field ID and link; the codes of events to come
 
     def __getattr__(self, name):
         assert hasattr(pynvml, name), f"the binding has no {name}"
@@ -45,6 +47,23 @@ class Nvml:
 
     def nvmlDeviceGetHandleByUUID(self, name):
         return [f"GPU-{uuid(index)}" for index in range(8)].index(name)
+
+    def nvmlDeviceGetFieldValues(self, gpu, ids):
+        values = (pynvml.c_nvmlFieldValue_t * len(ids))()
+        for value, asked in zip(values, ids, strict=True):
+            count = self.fields.get(asked if isinstance(asked, tuple) else (asked, 0))
+            value.nvmlReturn = pynvml.NVML_ERROR_NOT_SUPPORTED if count is None else 0
+            value.valueType = pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+            value.value.ullVal = count or 0
+        return values
+
+    def nvmlEventSetCreate(self):
+        return "events"
+
+    def nvmlEventSetWait_v2(self, events, milliseconds):
+        if not self.xids:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT)
+        return pynvml.c_nvmlEventData_t(eventData=self.xids.pop(0))
 
     def nvmlDeviceGetPciInfo(self, gpu):
         return _pci(BUSES[gpu])

@@ -4,8 +4,9 @@ import threading
 import pytest
 
 from chipmark import Reading, Settings, Work, Wrong
+from chipmark.base.measure.figures import MAX_SAMPLES
 from chipmark.base.measure.telemetry import MAX_TRACE, Sampler, summarise
-from chipmark.base.measure.timing import MAX_WINDOWS, Clock, Timer
+from chipmark.base.measure.timing import Clock, Timer
 
 
 class Device:
@@ -58,7 +59,7 @@ def test_a_soak_keeps_a_bounded_number_of_samples(monkeypatch):
     device = Device(monkeypatch, seconds=360)
     figure = device.timer.sustained(device.work)
     assert figure.seconds == pytest.approx(360, rel=0.01)
-    assert len(figure.samples) == MAX_WINDOWS
+    assert len(figure.samples) == MAX_SAMPLES
 
 
 @pytest.mark.parametrize("scale", [1000, 0.001, 0])

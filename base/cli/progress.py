@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime, timedelta
 from queue import Full, Queue
 from statistics import median
 
@@ -12,7 +13,8 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from chipmark.base.results.model import Row
+from chipmark.base.results.model import FAULTS, Result, Row
+from chipmark.base.results.parts import counted, present
 from chipmark.base.run.recorder import Progress
 from chipmark.base.text import number, printable
 
@@ -60,6 +62,21 @@ class LiveProgress(Progress):
         for status, count in Counter(row.status for row in rows if row.status != "ok").items():
             parts.append(f"{count} {status}" if len(rows) > 1 else status)
         self.log(f"{self._case}: {', '.join(parts)}")
+
+    def finish_round(self, number: int, seconds_left: float, so_far: Result) -> None:
+        failed = sum(row.status in FAULTS for row in so_far.results)
+        counters = [each for host in so_far.hosts for each in host.counters]
+        risen = sum(bool(each.rises) for each in counters)
+        latest = (row.rounds[-1].temperature_c for row in so_far.results if row.rounds)
+        hottest = max(filter(None, latest), default=None)
+        facts = present(
+            f"{timedelta(seconds=round(max(seconds_left, 0)))} left",
+            hottest and f"hottest device {hottest:.0f} C",
+            f"{counted(failed, 'failed check')}" if failed else "all outputs right",
+            counters
+            and (f"counters rose on {counted(risen, 'part')}" if risen else "no new errors"),
+        )
+        self.log(f"{datetime.now():%H:%M:%S} round {number}: {', '.join(facts)}")
 
     def log(self, text: str) -> None:
         with suppress(Full):

@@ -26,6 +26,12 @@ def run(
         Path | None,
         typer.Option(metavar="FILE", help="An earlier result to hold this one against."),
     ] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            "--for", metavar="DURATION", help="Burn in: repeat the cases, such as for 8h."
+        ),
+    ] = None,
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:
@@ -47,6 +53,7 @@ def run(
             hosts=hosts,
             hostfile=hostfile,
             baseline=baseline,
+            duration=duration,
             out=out,
             progress=progress,
         )

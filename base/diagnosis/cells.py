@@ -10,6 +10,7 @@ from chipmark.base.diagnosis.evidence import CLEAR_GAP, MIN_PEERS, shortfall, to
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.results.model import Device, Pair, Row, Topology
 from chipmark.base.results.parts import Part, ends_of
+from chipmark.base.results.samples import MIN_SAMPLES
 
 # One slow end of three or four spoils half the cells or more, so a median would hide it.
 USUAL_QUANTILE = 0.75
@@ -52,6 +53,11 @@ class Cell:
     @property
     def link(self) -> frozenset[Part]:
         return frozenset((self.source, self.destination))
+
+    @property
+    def is_long(self) -> bool:
+        """It has been measured in so many rounds that it needs no second measurement."""
+        return len(self.row.rounds or ()) >= MIN_SAMPLES
 
     @property
     def hosts(self) -> tuple[Part, Part]:

@@ -8,12 +8,13 @@ from typing import Literal
 
 from chipmark.base.results.model import Figure, Row
 from chipmark.base.results.parts import Part, hosts_of, present
-from chipmark.base.results.samples import disturbance
+from chipmark.base.results.samples import LONG_SECONDS, disturbance
 from chipmark.base.text import number
 
 # The most telling first: a finding takes the first kind among its evidence.
 Kind = Literal[
     "wrong-data",
+    "errors",
     "sockets",
     "wiring",
     "timeout",
@@ -38,8 +39,8 @@ DEFAULT_TOLERANCE = 0.10
 CLEAR_GAP = 0.25  # healthy parts of one kind never differ by this much
 ROUGH_TOLERANCE = 0.30  # against a reference, for a quick check or a shared device
 MIN_PEERS = 3
+WRONG_CAUSE = "faulty hardware or a faulty driver: do not use it until it passes"
 UNCONFIRMED = "; not confirmed by a second measurement"
-LONG_SECONDS = 10
 STEADY_SPREAD = 0.1
 BASELINE = "baseline "  # a key of `expected`, which the file's name follows
 
@@ -57,6 +58,7 @@ class Evidence:
     baseline: str | None = None  # the file that a retest is held against
     needs_peers: bool = False  # a retest has none, so it takes this result as its baseline
     whole_host: bool = False  # it shows only while the host's other devices run too
+    ports: tuple[str, ...] = ()  # the network ports or adapters that it concerns
     links_only: bool = False  # it can explain a slow link, but no other slow figure
 
 

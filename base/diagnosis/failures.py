@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from chipmark.base.diagnosis.evidence import BASELINE, Evidence, Kind, disturbed_by, owner
+from chipmark.base.diagnosis.evidence import (
+    BASELINE,
+    WRONG_CAUSE,
+    Evidence,
+    Kind,
+    disturbed_by,
+    owner,
+)
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.results.model import Pair, Result, Row
 from chipmark.base.results.parts import Part, counted, ends_of, hosts_of, place_name, some
 
 MEANINGS: dict[str, tuple[Kind, str]] = {
-    "wrong": ("wrong-data", "faulty hardware or a faulty driver: do not use it until it passes"),
+    "wrong": ("wrong-data", WRONG_CAUSE),
     "timeout": ("timeout", "a hung device, link or driver: see the kernel's log"),
     "error": ("error", "the device or its software failed: see the error, and the kernel's log"),
 }
@@ -36,7 +43,7 @@ def failures(result: Result, hardware: Hardware) -> Iterator[Evidence]:
 def _failed(row: Row, failure: Row | Pair, parts: tuple[Part, ...]) -> Evidence:
     kind, cause = MEANINGS[failure.status]
     text = f"{row.case} gave {failure.status}: {failure.reason}"
-    return Evidence(kind, parts, text, [row], cause=cause)
+    return Evidence(kind, parts, text, [row], cause=cause, whole_host=bool(row.rounds))
 
 
 def _culprits(row: Row) -> tuple[Part, ...]:

@@ -8,8 +8,10 @@ from collections.abc import Hashable, Iterable
 from typing import get_args
 
 from chipmark.base.diagnosis.baseline import Baseline, not_compared
+from chipmark.base.diagnosis.counters import against_counters
 from chipmark.base.diagnosis.evidence import MIN_PEERS, Evidence, Kind, crosses_links
 from chipmark.base.diagnosis.failures import failures
+from chipmark.base.diagnosis.fingerprints import against_other_outputs
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.hosts import against_other_hosts
 from chipmark.base.diagnosis.links import against_other_links
@@ -17,6 +19,7 @@ from chipmark.base.diagnosis.peers import against_peers
 from chipmark.base.diagnosis.references import against_references
 from chipmark.base.diagnosis.retest import retest
 from chipmark.base.diagnosis.sensors import against_sensors
+from chipmark.base.diagnosis.trend import against_first_rounds
 from chipmark.base.plugins.old_rows import with_declarations
 from chipmark.base.results.model import Finding, Place, Result
 from chipmark.base.results.parts import Part, Parts, hosts_of, present, some
@@ -37,7 +40,10 @@ def judge(result: Result, baseline: Result | None = None) -> Result:
     of_hosts = list(against_other_hosts(result, hardware))
     evidence = [
         *failures(result, hardware),
+        *against_other_outputs(rows, hardware),
+        *against_counters(result),
         *against_peers(rows, hardware),
+        *against_first_rounds(rows),
         *_without_lost_links(against_other_links(rows, hardware), of_hosts),
         *against_references(rows, hardware, result.vendor),
         *not_compared(result),
@@ -139,10 +145,12 @@ class _Writer:
             cases=[row.case for row in rows],
             shortfall=lead.shortfall and round(lead.shortfall, 4),
             cause=self._cause(fault),
-            places=[self._place(part) for part in parts],
+            places=[self._place(part, fault) for part in parts],
         )
         if len(parts) == 1:
-            finding = finding.model_copy(update=dict(finding.places[0]))
+            finding = finding.model_copy(
+                update={key: getattr(finding.places[0], key) for key in (*Part._fields, "pci")}
+            )
         elif len({part.host for part in parts}) == 1:
             finding.host = parts[0].host
         if lead.fault or parts:
@@ -151,9 +159,25 @@ class _Writer:
             finding.retest = retest(self._result, self._parts, near)
         return finding
 
-    def _place(self, part: Part) -> Place:
-        device = self._parts.device(part)
-        return Place(**part._asdict(), pci=device.pci if device else None)
+    def _place(self, part: Part, fault: list[Evidence]) -> Place:
+        """With all that a supplier asks for."""
+        device, host = self._parts.device(part), self._parts.hosts.get(part.host)
+        place = Place(**part._asdict(), driver=host.software.get("driver") if host else None)
+        if device:
+            place.pci, place.serial, place.firmware = device.pci, device.serial, device.firmware
+        place.ports = list(dict.fromkeys(port for each in fault for port in each.ports))
+        rows = [
+            row for each in fault for row in each.rows if row.interface or row.sockets is not None
+        ]
+        if host and not place.ports and rows:
+            adapters = [device.adapter] if device and device.adapter else host.rdma
+            own = [p.name for p in host.ports or [] if p.name.partition("/")[0] in adapters]
+            place.ports = (
+                rows[0].interface.split(", ")
+                if rows[0].interface and (rows[0].sockets or not own)
+                else own
+            )
+        return place
 
     def _message(self, fault: list[Evidence], parts: list[Part]) -> str:
         lead = fault[0]
@@ -169,7 +193,9 @@ class _Writer:
         for each in fault:
             if each.parts == lead.parts:
                 by_link = any(row.pairs for row in each.rows)
-                told.setdefault((each.kind, each.baseline, by_link), each)
+                told.setdefault(
+                    (each.kind, each.baseline, by_link, each.kind == "errors" and each.text), each
+                )
         named = {row.case for each in told.values() for row in each.rows}
         more = {row.case for each in fault if each.shortfall for row in each.rows} - named
         also = more and f"also {some(sorted(more), 3)}"
@@ -182,6 +208,8 @@ class _Writer:
         on_links = any(map(crosses_links, rows))
         seen = present(*(e.cause for e in sensed if e.fault or on_links or not e.links_only))
         guessed = present(*(each.cause for each in fault if each.parts == lead.parts))
+        if lead.kind == "errors":
+            return lead.cause
         if seen or guessed or not lead.fault:
             return "; ".join(seen or guessed[:1]) or None
         if any(map(crosses_links, lead.rows[:1])):
@@ -192,7 +220,7 @@ class _Writer:
 def _severity(fault: list[Evidence]) -> tuple[bool, float]:
     """Wrong data comes first, then what failed outright, then the slowest."""
     lost = max(1 if each.kind in ("timeout", "error") else each.shortfall or 0 for each in fault)
-    return not any(each.kind == "wrong-data" for each in fault), -lost
+    return not any(each.kind in ("wrong-data", "errors") for each in fault), -lost
 
 
 def _first_host(found: Evidence) -> str | None:

@@ -134,7 +134,8 @@ def _accuse(culprit: tuple[Part, ...], slow: list[Cell]) -> Evidence | None:
     what = f"the {reference}" if is_baseline else reference
     what += f" ({typical.wiring.topology})" if reference == PEERS else ""
     text = f"{row.case}{way} is {gap(row, typical.value, typical.expected, what)}"
-    text += ", also when measured again" if "again" in typical.pair.figures else UNCONFIRMED
+    confirmed = "again" in typical.pair.figures or typical.is_long
+    text += ", also when measured again" if confirmed else UNCONFIRMED
     return Evidence(
         kind,
         culprit,

@@ -151,7 +151,9 @@ def excuse_far_memory(found: Evidence) -> Evidence:
 
 
 def _fading(group: list[Row]) -> Iterator[Evidence]:
-    rows = [row for row in group if not (row.quick or row.members or row.disturbed)]
+    rows = [
+        row for row in group if not (row.quick or row.members or row.disturbed or _has_trend(row))
+    ]
     fades = [_fade(row, row) for row in rows]
     usual = sorted(fades)[(len(fades) - 1) // 2] if len(fades) > 1 else None
     for row, lost in zip(rows, fades, strict=True):
@@ -167,6 +169,10 @@ def _fading(group: list[Row]) -> Iterator[Evidence]:
         yield Evidence(
             "slow-device", parts, text + confirmation(row), [row], lost, cause, whole_host=True
         )
+
+
+def _has_trend(row: Row) -> bool:
+    return len(row.rounds or ()) > 1
 
 
 def _fade(row: Row, figure: Row | Figure) -> float:

@@ -32,6 +32,7 @@ def retest(result: Result, parts: Parts, evidence: Sequence[Evidence]) -> str:
         words += ["--hosts", ",".join(name.partition("#")[0] for name in hosts)] if hosts else []
         words += ["--ranks", str(result.asked_ranks)] if result.asked_ranks else []
         words += _devices(evidence, places, rows, known) if not result.asked_ranks else []
+    words += ["--for", f"{result.asked_seconds:.10g}"] if result.asked_seconds else []
     for row in rows:
         words += _settings(row)
     if baseline := next((each.baseline for each in evidence if each.baseline), None):
@@ -87,6 +88,8 @@ def _settings(row: Row) -> Iterator[str]:
     """The same load, and the tolerance that the part was judged by."""
     values = {key: row.settings.get(key) for key in row.overrides}
     values |= {key: value for key, value in row.declared.workload.items() if key in values}
+    if row.status == "wrong" and row.settings.get("seed"):
+        values["seed"] = row.settings["seed"]
     if row.quick:
         values["tolerance"] = tolerance(row)
     for key, value in values.items():

@@ -8,7 +8,7 @@ from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.links import judged_cells
 from chipmark.base.diagnosis.peers import against_peers
 from chipmark.base.diagnosis.references import against_references
-from chipmark.base.results.model import Result
+from chipmark.base.results.model import Result, Row
 
 
 class Suspects(NamedTuple):
@@ -16,12 +16,13 @@ class Suspects(NamedTuple):
     pairs: set[frozenset[int]]
 
 
-def find_suspects(result: Result, case: str) -> Suspects:
-    rows, hardware = [row for row in result.results if row.case == case], Hardware(result)
-    evidence = [*against_peers(rows, hardware), *against_references(rows, hardware, result.vendor)]
+def find_suspects(rows: list[Row], run: Result) -> Suspects:
+    """Among the rows of one case."""
+    hardware = Hardware(run.model_copy(update={"results": rows}))
+    evidence = [*against_peers(rows, hardware), *against_references(rows, hardware, run.vendor)]
     slow = [each.rows[0] for each in evidence if each.fault]
     cells = (cell for cells in judged_cells(rows, hardware) for cell in cells if cell.slow)
     return Suspects(
-        {row.members[0].rank if row.members else row.rank or 0 for row in slow},
-        {frozenset((cell.pair.source, cell.pair.destination)) for cell in cells},
+        {row.first_rank for row in slow},
+        {frozenset((c.pair.source, c.pair.destination)) for c in cells if not c.is_long},
     )

@@ -99,17 +99,17 @@ def missing_ports(host: Host, expected: Inventory) -> Iterator[Evidence]:
             rates = own.get(layer, [])
         ports = [port for port in host.ports or [] if port.link_layer in (layer, None)]
         if len(rates) < len(wanted):
-            down = some(port.name for port in ports if not port.active)
+            named = tuple(port.name for port in ports if not port.active)
             text = f"has {len(rates)} of {counted(len(wanted), f'active {layer} port')}"
-            text += f" ({down} down)" if down else ""
+            text += f" ({some(named)} down)" if named else ""
         elif slower := [(a, b) for a, b in zip(rates, wanted, strict=False) if 0 < a < b]:
             rate, full = slower[0]
-            names = some(port.name for port in ports if port.active and port.gbps == rate)
-            text = f"has {names} at {rate:g} of {full:g} Gbit/s"
+            named = tuple(port.name for port in ports if port.active and port.gbps == rate)
+            text = f"has {some(named)} at {rate:g} of {full:g} Gbit/s"
         else:
             continue
         cause = "check the adapter, its cable and its switch port"
-        yield Evidence("wiring", parts, text, cause=cause, needs_peers=True)
+        yield Evidence("wiring", parts, text, cause=cause, needs_peers=True, ports=named)
 
 
 def missing_fabric(hosts: list[Host]) -> Iterator[Evidence]:

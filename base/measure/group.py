@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from chipmark.base import network
 from chipmark.base.errors import CaseEnded, Skipped, Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Timer, Work
+from chipmark.base.measure.timing import Timer
 from chipmark.base.measure.transports import Transport
+from chipmark.base.measure.work import Work
 from chipmark.base.results.model import Figure, Outcome
 
 Value = TypeVar("Value")
@@ -97,18 +98,15 @@ class Group:
 
     def sustained(self, work: Work, seconds: float | None = None) -> Figure:
         """At the slowest rank's time. Also notes which way the bytes went."""
-        traffic = _Traffic() if self._spans_machines else None
-        figure = self.timer.sustained(work, seconds)
-        if traffic and work.unit == "GB/s" and work.amount > self._largest:
+        is_rate = work.unit == "GB/s"
+        traffic = network.Traffic() if self._spans_machines and is_rate else None
+        figure = self.timer.sustained(
+            work, seconds, is_stalled=lambda f: bool(traffic) and _stalled(f)
+        )
+        if traffic and work.amount > self._largest:
             # Beside the largest message, other traffic is small.
             self._largest = work.amount
             self._sockets, self._interface = traffic.way(work.amount * (figure.steps or 0) / 2)
-        # TCP's BBR all but stops for 0.2 s every 10 s, which is a tenth of a short figure. After
-        # a stall the link is measured once more, and that stands, whatever it reads.
-        if self._spans_machines and work.unit == "GB/s" and self.timer.settings.iters is None:
-            stalled = figure.value < STALLED * median(figure.samples)
-            if self.slowest(stalled and (figure.seconds or 0) < STALL_MATTERS_SECONDS):
-                return self.timer.sustained(work, seconds)
         return figure
 
     def label(self, outcome: Outcome) -> Outcome:
@@ -122,18 +120,7 @@ class Group:
         self.transport.close()
 
 
-class _Traffic:
-    """What has left or reached this host since its construction."""
-
-    def __init__(self) -> None:
-        self._ip = network.ip_bytes()
-        self._interfaces, self._adapters = network.interface_bytes(), network.rdma_bytes()
-
-    def way(self, least: float) -> tuple[bool, str | None]:
-        """Whether so many bytes went through sockets, and what carried most of them."""
-        sockets = network.ip_bytes() - self._ip > least
-        before = self._interfaces if sockets else self._adapters
-        after = network.interface_bytes() if sockets else network.rdma_bytes()
-        moved = {name: after[name] - before[name] for name in after.keys() & before.keys() - {"lo"}}
-        busiest = max(moved, key=lambda name: moved[name], default=None)
-        return sockets, busiest if sum(moved.values()) > least else None
+def _stalled(figure: Figure) -> bool:
+    """TCP's BBR all but stops for 0.2 s every 10 s, which is a tenth of a short figure."""
+    short = (figure.seconds or 0) < STALL_MATTERS_SECONDS
+    return short and figure.value < STALLED * median(figure.samples)

@@ -7,7 +7,7 @@ from functools import partial
 
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step
+from chipmark.base.measure.work import Step
 
 
 @dataclass(frozen=True)

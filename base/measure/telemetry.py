@@ -43,6 +43,9 @@ class Sampler:
         self._stopped.set()
         if not self._readings:
             self._thread.join(1)
+        return self.summary()
+
+    def summary(self) -> Telemetry | None:
         return summarise(self._readings[:])
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from chipmark.base.errors import Skipped
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step
+from chipmark.base.measure.work import Step
 from chipmark.base.settings.values import MIB
 
 # Both ways at once, host messages go in pieces, as in the OSU benchmarks: with one large message

@@ -10,15 +10,18 @@ from typing import Any, Protocol, TypeVar
 from chipmark.base import machine
 from chipmark.base.errors import CaseEnded
 from chipmark.base.lazy import torch
+from chipmark.base.measure.checking import Trust
 from chipmark.base.measure.group import Group
 from chipmark.base.measure.telemetry import Sampler
-from chipmark.base.measure.timing import Clock, Timer, Work
+from chipmark.base.measure.timing import Clock, Timer
+from chipmark.base.measure.work import Work
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.plugins.vendor import Vendor
 from chipmark.base.results.model import Device, Figure, Outcome
 from chipmark.base.settings.values import Settings, format_size
 
 MEMORY_MARGIN = 0.9
+CUT_SHORT = "cut short: this is the figure so far"
 Own = TypeVar("Own", bound=Settings)
 
 
@@ -46,6 +49,9 @@ class Bench:
     choice: dict[str, Any] = field(default_factory=dict)
     tuning: bool = False  # `chipmark tune`: search deeply
     numa_bound: bool = False
+    round: int = 0  # of a burn-in. Only the first needs the figures beside the headline
+    triton: bool = False  # Triton kernels may be tried
+    ready: Callable[[], object] = lambda: None  # waits for kernels that compile in the background
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -63,7 +69,8 @@ class Bench:
         vendor, device = self.vendor, self.slot.device
         clock = Clock(self.synchronize, partial(vendor.mark, device), vendor.elapsed)
         sample = partial(Sampler, partial(vendor.sensors, device), vendor.sensor_seconds)
-        timer = Timer(clock, self.settings, self.supervisor.expect, sample)
+        timer = self._timer(clock)
+        timer.sample = sample
         if vendor.is_processor and self.slot.sharers == 1:
             timer.waiting = machine.seconds_without_cpu
         return timer
@@ -75,7 +82,22 @@ class Bench:
 
     def host_timer(self, synchronize: Callable[[], object] | None = None) -> Timer:
         clock = Clock.on_host(synchronize or self.synchronize)
-        return Timer(clock, self.settings, self.supervisor.expect)
+        return self._timer(clock)
+
+    def _timer(self, clock: Clock) -> Timer:
+        def progress(so_far: Outcome) -> None:
+            so_far.notes.append(CUT_SHORT)
+            self.supervisor.say(f"{so_far.seconds:.0f} s, {so_far.value:.4g} {so_far.unit}", so_far)
+
+        trust = Trust(self.vendor.repeatable, self.triton)
+        return Timer(
+            clock,
+            self.settings,
+            self.supervisor.expect,
+            trust=trust,
+            ready=self.ready,
+            progress=progress,
+        )
 
     def synchronize(self) -> None:
         self.vendor.synchronize(self.slot.device)

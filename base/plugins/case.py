@@ -75,6 +75,7 @@ class Case:
     component: Component | None = None  # the hardware that limits the figure
     floor: float | None = None  # the share of its peak that any healthy device reaches
     by_default: bool = True
+    variables: Mapping[str, str] = {}  # that its workers need as they start
     screens: bool = False  # it has `choose`, and so can be tuned
     adds_up: bool = False  # the figures of a card's dies may be summed
     first: bool = False  # it needs workers that have run nothing yet

@@ -14,7 +14,7 @@ from typing import Any
 
 from chipmark.base import machine, pci
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step
+from chipmark.base.measure.work import Step
 from chipmark.base.plugins.chips import Chip, read_chips
 from chipmark.base.plugins.stacks import has_module
 from chipmark.base.results.model import Device, Topology
@@ -39,6 +39,7 @@ class Vendor:
     lacks: Mapping[str, str] = {}  # precision: why it must not even be tried
     fp8: str = "float8_e4m3fn"  # its FP8 type, by torch's name
     tile: tuple[int, int] = (128, 256)  # the output block that one unit works on
+    repeatable: bool = False  # its kernels give the same bits each time, so one bit is a fault
     sensor_seconds: float = 0.05  # the pause between readings
 
     # Host hooks. They run before the environment is set up, and must not import torch.
@@ -237,3 +238,7 @@ class Vendor:
     def sensors(self, device: Device) -> Reading | None:
         """One reading of the device's sensors. Called from a thread while a case is timed."""
         return None
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        """Running totals of errors, by name, without what cannot be read. Called from a thread."""
+        return {}

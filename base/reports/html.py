@@ -7,6 +7,7 @@ from collections import Counter
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chipmark.base.reports import charts, drawing, verdict
+from chipmark.base.reports.burn_in import burn_in_charts
 from chipmark.base.reports.table import details, headlines, marks
 from chipmark.base.results.model import Host, Result
 from chipmark.base.results.parts import some
@@ -25,6 +26,7 @@ def as_html(result: Result) -> str:
             "Spread across devices": list(charts.across_devices(summaries, accusing)),
             "Links": list(charts.link_maps(result, accusing)),
             "Sweeps": list(charts.sweep_charts(result)),
+            "Burn-in": list(burn_in_charts(result, accusing)),
             "Clock and power over time": list(charts.over_time(summaries, accusing)),
         }
     machines: dict[tuple[tuple[str, str], ...], list[str]] = {}

@@ -26,7 +26,15 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     lines: list[tuple[str, str | None]] = []
     for place in finding.places if len(finding.places) <= 2 else []:
         name = "device" if finding.device is not None else f"{place.host} device {place.device}"
-        lines.append((name, ", ".join(present(place.uuid, place.pci and f"PCI {place.pci}"))))
+        identity = present(
+            place.uuid,
+            place.pci and f"PCI {place.pci}",
+            place.serial and f"serial {place.serial}",
+            place.firmware and f"firmware {place.firmware}",
+            place.uuid and place.driver and f"driver {place.driver}",
+        )
+        lines.append((name, ", ".join(identity)))
+        lines.append((f"{place.host} network", some(place.ports)))
     lines += [("likely cause", finding.cause), ("test again", finding.retest)]
     return [(name, text) for name, text in lines if text]
 

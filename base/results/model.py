@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from chipmark.base.results.counters import Counters
 from chipmark.base.results.record import Record
 from chipmark.base.results.sensors import Telemetry
 
@@ -14,6 +15,7 @@ FORMAT = 1
 Status = Literal["ok", "skipped", "wrong", "timeout", "error"]
 FAULTS = ("wrong", "timeout", "error")
 Scope = Literal["device", "pair", "host", "cluster"]
+Checked = Literal["every step", "every window", "last step"]
 Better = Literal["more", "less"]
 Component = Literal["compute", "memory", "capacity", "host link", "links"]
 Topology = Literal[
@@ -28,6 +30,8 @@ class Device(Record):
     name: str
     uuid: str | None = None
     pci: str | None = None
+    serial: str | None = None
+    firmware: str | None = None  # such as the VBIOS version
     card: str | None = None  # the same for dies on one board
     memory_bytes: int | None = None
     cache_bytes: int | None = None  # the last level
@@ -82,6 +86,7 @@ class Host(Record):
     devices: list[Device] = Field(default_factory=list)  # all that torch sees, measured or not
     cards_on_bus: int | None = None  # of its first device's kind, hidden from torch or not
     ports: list[Port] | None = None
+    counters: list[Counters] = Field(default_factory=list)  # of the parts that were measured
     expected: dict[str, Inventory] = Field(default_factory=dict)  # by baseline
 
 
@@ -102,6 +107,7 @@ class Figure(Record):
     kernel: str | None = None
     peak: float | None = None
     disturbed: str | None = None  # by what, if a second try was too
+    checked: Checked | None = None  # the first two mean bit for bit
 
 
 class Pair(Record):
@@ -141,6 +147,26 @@ class Declaration(Record):
     swept: str = "value"  # the figure of each point that reports show
 
 
+class Fingerprint(Record):
+    """Of the headline's output. Like devices give the same one for the same seed."""
+
+    digest: str
+    certain: bool  # the kernel is known to repeat bit for bit
+
+
+class Round(Record):
+    """One round of a burn-in. In a long run, neighbours are joined and hold their means."""
+
+    at: float  # seconds from the start of the run to its end
+    count: int = 1
+    value: float
+    clock_mhz: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    thermal_share: float | None = None  # of the readings in which heat held the clock down
+    errors: int | None = None  # by how much the counters have risen in this case so far
+
+
 class Outcome(Record):
     """What a case says of one task. The headline is `value`."""
 
@@ -159,11 +185,13 @@ class Outcome(Record):
     kernel: str | None = None
     peak: float | None = None
     disturbed: str | None = None  # by what, if a second try was too
+    checked: Checked | None = None  # the first two mean bit for bit
     figures: dict[str, Figure] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
     choice: dict[str, Any] | None = None  # what screening or tuning picked
     notes: list[str] = Field(default_factory=list)
     telemetry: Telemetry | None = None
+    fingerprint: Fingerprint | None = None
     transport: str | None = None
     sockets: bool | None = None  # the data went through the kernel's network stack
     interface: str | None = None  # the network interface or RDMA adapter that carried the data
@@ -205,9 +233,14 @@ class Row(Outcome):
     quick: bool = False  # shorter than the default
     shared: bool = False  # other ranks used the same device or cores
     loopback: bool = False  # the "hosts" are one machine
+    rounds: list[Round] | None = None
     overrides: list[str] = Field(default_factory=list)  # the settings that the user gave
     # "shipped", or "baseline FILE": its figure. Kept, so that the file alone can be judged again.
     expected: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def first_rank(self) -> int:
+        return self.members[0].rank if self.members else self.rank or 0
 
     def speed(self, value: float) -> float:
         """A figure in this row's unit, as a number of which more is better."""
@@ -221,6 +254,10 @@ class Place(Record):
     device: int | None = None
     uuid: str | None = None
     pci: str | None = None
+    serial: str | None = None
+    firmware: str | None = None
+    driver: str | None = None
+    ports: list[str] = Field(default_factory=list)  # for a fault in the network
 
 
 class Finding(Record):
@@ -248,8 +285,10 @@ class Result(Record):
     launcher: str | None = None
     asked_hosts: list[str] | None = None  # None in a file of release 0.1
     asked_ranks: int | None = None
+    asked_seconds: float | None = None  # of a burn-in
     started: str | None = None
     seconds: float | None = None
+    case_seconds: dict[str, float] = Field(default_factory=dict)  # set-up and checks included
     required: list[str] = Field(default_factory=list)  # cases asked for by their full names
     baselines: list[str] = Field(default_factory=list)  # as keys of Row.expected
     baseline_cases: dict[str, list[str]] = Field(default_factory=dict)  # that each had figures for

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean, median, pstdev
 
 MIN_SAMPLES = 5
+LONG_SECONDS = 10  # no passing disturbance spoils a longer figure
 FADING = 0.2  # more than a healthy chip loses as it warms up
 MAX_SPREAD, MIN_SPREAD_SECONDS = 0.25, 0.5  # shorter windows vary by themselves
 STALLED_SHARE, MIN_STALL_SECONDS = 0.5, 0.25

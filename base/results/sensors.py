@@ -48,6 +48,7 @@ class Sensors(Record, Generic[Varying]):
     power_w: Annotated[Varying | None, Sensor("watts", _WATTS)] = None
     card_power_w: Annotated[Varying | None, Sensor("watts", _WATTS)] = None  # of all its dies
     temperature_c: Annotated[Varying | None, Sensor("degrees Celsius", (1, 130))] = None
+    memory_temperature_c: Annotated[Varying | None, Sensor("degrees Celsius", (1, 130))] = None
     memory_mib: Annotated[Varying | None, Sensor("MiB", (0, 1 << 20))] = None  # in use
     power_limit_w: Annotated[float | None, Sensor("watts", _WATTS, min)] = None
     default_power_limit_w: Annotated[float | None, Sensor("watts", _WATTS, max)] = None

@@ -27,6 +27,7 @@ class Task:
     stored: list[StoredChoice] | None = None
     choice: dict[str, Any] = field(default_factory=dict)
     is_pair: bool = False
+    without_triton: bool = False
 
 
 @dataclass(eq=False)
@@ -37,12 +38,14 @@ class Attempt:
     timeout: float | None  # the user's. Without it, the deadline follows the announced work
     began: float
     answers: dict[int, messages.Finished] = field(default_factory=dict)  # by worker, as they came
-    so_far: Outcome | None = None
     ready_since: float | None = None  # it has asked to start together with the other tasks
     _troubled_since: float | None = None
 
     def __post_init__(self) -> None:
         self.deadline = self.began + (self.timeout or ALLOWANCE_SECONDS)
+
+    def slot_of(self, worker: int) -> Slot:
+        return self.task.slots[[each.number for each in self.workers].index(worker)]
 
     @property
     def unanswered(self) -> list[tuple[Slot, WorkerHandle]]:

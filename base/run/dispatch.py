@@ -5,14 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from chipmark.base.plugins.slots import Slot
-from chipmark.base.results.model import Outcome
+from chipmark.base.results.model import FAULTS, Outcome
 from chipmark.base.run import messages
 from chipmark.base.run.addresses import LOOPBACK
 from chipmark.base.run.attempt import Attempt, Task
 from chipmark.base.run.connections import CHECKS_A_SECOND, TICK_SECONDS, Connections, WorkerHandle
+from chipmark.base.run.error_log import ErrorLog
 from chipmark.base.run.plan import Job
 from chipmark.base.run.sick_hosts import SickHosts
 from chipmark.base.run.workers import Workers
@@ -35,12 +37,13 @@ class Dispatcher:
     workers: Workers
     supply: Supply
     sick_hosts: SickHosts
+    errors: ErrorLog
     say: Callable[[str], None]
     tuning: bool = False
 
     def run(self, tasks: Sequence[Task], keep: Keep, seconds: float | None) -> None:
         """`keep` gets each task's outcome as it comes. `seconds` replaces that setting."""
-        settings = self.job.given | ({"seconds": seconds} if seconds else {})
+        settings = self.job.given | self.job.of_round | ({"seconds": seconds} if seconds else {})
         remaining = []
         for task in tasks:
             if objection := self.sick_hosts.objection(task.slots):
@@ -69,7 +72,7 @@ class Dispatcher:
                 number, timeout = next(_task_numbers), self.job.settings.timeout
                 running[number] = Attempt(number, task, own, timeout, connections.clock.read())
                 self._send(running[number], settings, start_together=len(tasks) > 1)
-            for attempt, together in _Watch(connections, running, self.say):
+            for attempt, together in _Watch(connections, running, partial(self._hear, keep)):
                 if attempt.ended_with_its_launch and not last_try:
                     again.append(attempt.task)
                 else:
@@ -77,15 +80,23 @@ class Dispatcher:
         finally:  # after Ctrl-C, or a mistake in the case
             for attempt in running.values():
                 self._dismiss_unsound(attempt)
-                if attempt.so_far:
-                    keep(attempt.task, attempt.so_far)
         return again
+
+    def _hear(self, keep: Keep, attempt: Attempt, message: messages.TaskMessage) -> None:
+        if isinstance(message, messages.Counted):
+            self.errors.take(attempt.slot_of(message.worker), message, self.job.case.name)
+        elif isinstance(message, messages.Say):
+            self.say(message.text)
+            if message.so_far:  # kept at once, since the supervisor itself may be killed
+                keep(attempt.task, message.so_far)
 
     def _conclude(self, attempt: Attempt, together: bool) -> Outcome:
         connections = self.workers.connections
         outcome, culprits = attempt.conclude(connections.clock.now, 2 + connections.ping_seconds)
         self.sick_hosts.count(attempt.task.slots, culprits, outcome.reason)
         self._dismiss_unsound(attempt)
+        if outcome.status in FAULTS:
+            self.errors.note_failure(attempt.task.slots, self.job.case.name)
         outcome.culprits = [slot.rank for slot in culprits] or outcome.culprits
         if outcome.status == "ok" and not together:
             outcome.notes.append(NOT_TOGETHER)
@@ -116,6 +127,9 @@ class Dispatcher:
                 choice=task.choice,
                 start_together=start_together,
                 tuning=self.tuning,
+                round=self.job.round,
+                without_triton=task.without_triton,
+                ports=self.errors.ports.get(slot.rank, []),
             )
             self.workers.connections.send(worker.agent, message)
 
@@ -124,9 +138,12 @@ class _Watch:
     """Gives each attempt as it ends, and whether it was loaded together with the others."""
 
     def __init__(
-        self, connections: Connections, running: dict[int, Attempt], say: Callable[[str], None]
+        self,
+        connections: Connections,
+        running: dict[int, Attempt],
+        hear: Callable[[Attempt, messages.TaskMessage], None],
     ) -> None:
-        self._connections, self._running, self._say = connections, running, say
+        self._connections, self._running, self._hear = connections, running, hear
         self._unready = set(running.values())
         self._first_ready: float | None = None
         self._released = False
@@ -159,15 +176,14 @@ class _Watch:
             attempt.answers[message.worker] = message
         elif isinstance(message, messages.StoreAt):
             self._tell(attempt.workers[1:], message)
-        elif isinstance(message, messages.Say):
-            attempt.so_far = message.so_far or attempt.so_far
-            self._say(message.text)
         elif isinstance(message, messages.Ready) and attempt.ready_since is None:
             attempt.ready_since = now
             self._unready.discard(attempt)
             self._first_ready = now if self._first_ready is None else self._first_ready
             if self._released:
                 self._tell(attempt.workers, messages.Go(task=attempt.number))
+        else:
+            self._hear(attempt, message)
 
     def _release_if_due(self, now: float) -> None:
         if self._released or self._first_ready is None:

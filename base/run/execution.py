@@ -60,6 +60,9 @@ class Execution:
             outcome.notes = list(dict.fromkeys([*bench.notes, *outcome.notes]))
             if "timer" in vars(bench):
                 outcome.telemetry = outcome.telemetry or bench.timer.telemetry
+                # On a processor the bits depend on the number of threads.
+                if outcome.status == "ok" and not self.vendor.is_processor:
+                    outcome.fingerprint = bench.timer.fingerprint
             if self.task.position and outcome.status == "ok":  # the first rank's counts
                 outcome = Outcome()
             # As the supervisor will read it, so that a plugin's bad value fails here.
@@ -91,11 +94,12 @@ class Execution:
             cleanup.callback(group.close)
             return group
 
-        torch.manual_seed(task.slot.rank)
+        settings = model.model_validate(defaults | task.settings)
+        torch.manual_seed(settings.seed)  # the same on every device, so that outputs compare
         return Bench(
             vendor=self.vendor,
             slot=task.slot,
-            settings=model.model_validate(defaults | task.settings),
+            settings=settings,
             supervisor=self,
             visible=visible,
             join=join,
@@ -104,6 +108,8 @@ class Execution:
             choice=task.choice,
             tuning=task.tuning,
             numa_bound=numa_bound,
+            round=task.round,
+            triton=self.vendor.device_type != "cpu" and not task.without_triton,
         )
 
     def _call(self, bench: Bench) -> Outcome:

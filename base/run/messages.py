@@ -156,6 +156,9 @@ class Run(TaskMessage):
     choice: dict[str, Any]
     start_together: bool
     tuning: bool
+    round: int = 0
+    without_triton: bool = False
+    ports: list[str] = []  # those of its host whose counters this worker reads
 
 
 class Ready(TaskMessage):
@@ -176,6 +179,14 @@ class StoreAt(TaskMessage):
 class Say(TaskMessage):
     text: str
     so_far: Outcome | None = None
+
+
+class Counted(TaskMessage):
+    """The error counters that have changed since this worker last read them."""
+
+    case: str | None = None  # that it has run since then. None in its first reading
+    device: dict[str, int] = {}
+    ports: dict[str, dict[str, int]] = {}
 
 
 class Finished(TaskMessage):

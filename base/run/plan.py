@@ -32,10 +32,12 @@ class Job:
     case: Case
     given: dict[str, Any] = field(default_factory=dict)  # only what the user set
     variables: dict[str, str] = field(default_factory=dict)
+    round: int = 0
+    of_round: dict[str, Any] = field(default_factory=dict)  # settings that this round changes
 
     @cached_property
     def settings(self) -> Settings:
-        return self.case.settings.model_validate(self.given)
+        return self.case.settings.model_validate(self.given | self.of_round)
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -62,6 +64,7 @@ class Plan:
     mpiexec: str | None
     inputs: list[Path]  # the files that it was read from
     plugins: Sequence[str]  # modules that the workers load beside the installed plugins
+    duration: float | None = None  # of a burn-in, in seconds
 
     @property
     def worker_seconds(self) -> float:
@@ -96,6 +99,7 @@ def make_plan(
     ranks: int | None = None,
     hosts: str | Sequence[str] | None = None,
     hostfile: Path | None = None,
+    duration: float | str | None = None,
 ) -> Plan:
     envs = load_envs(env, registry.setting_keys)
 
@@ -104,7 +108,9 @@ def make_plan(
         found = [(getattr(each, key), str(path)) for path, each in envs] + [(flag, f"--{key}")]
         return next((pair for pair in reversed(found) if pair[0] is not None), (None, ""))
 
-    jobs = {name: Job(case) for name, case in registry.cases.items()}
+    jobs = {
+        name: Job(case, variables=dict(case.variables)) for name, case in registry.cases.items()
+    }
     patterns, where = (cases, "") if cases else strongest("run")
     selected = [case for each in patterns or [] for case in match_cases(registry, each, where)]
     required = [name for name in selected if name.lower() in map(_case_pattern, patterns)]
@@ -149,7 +155,12 @@ def make_plan(
         mpiexec=strongest("mpiexec")[0],
         inputs=[*(path for path, _ in envs), *filter(None, [setup, hostfile])],
         plugins=registry.extra,
+        duration=None if duration is None else _seconds(duration, "--for"),
     )
+
+
+def _seconds(duration: float | str, where: str) -> float:
+    return validated(Settings, {"seconds": duration}, where).seconds
 
 
 def _order(job: Job) -> tuple[bool, bool, bool]:

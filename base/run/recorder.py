@@ -15,8 +15,10 @@ from chipmark.base.diagnosis.baseline import Baseline
 from chipmark.base.diagnosis.findings import judge
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.references import shipped_figure
+from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.files import save
 from chipmark.base.results.model import Host, Pair, Result, Row
+from chipmark.base.run.error_log import ErrorLog
 
 # Saving takes at most this share of the supervisor's time, however large the result.
 SAVING_SHARE = 0.07
@@ -35,6 +37,9 @@ class Progress:
 
     def finish(self, rows: list[Row]) -> None:
         pass
+
+    def finish_round(self, number: int, seconds_left: float, so_far: Result) -> None:
+        """Of a burn-in, which does not call `finish` after its first round."""
 
     def log(self, text: str) -> None:
         pass
@@ -60,7 +65,7 @@ class Recorder:
         self._saved = self._cost = 0.0  # when the last save ended, and how long it took to write
 
     @cached_property
-    def _hardware(self) -> Hardware:
+    def hardware(self) -> Hardware:
         return Hardware(self.result)
 
     def hold_against(self, baseline: Baseline) -> None:
@@ -68,19 +73,21 @@ class Recorder:
         self.result.baselines.append(baseline.name)
         self.result.baseline_cases[baseline.name] = baseline.cases
 
-    def set_hosts(self, hosts: list[Host]) -> None:
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def set_hosts(self, hosts: list[Host], slots: list[Slot]) -> None:
         self.result.hosts = self._baseline.with_inventories(hosts) if self._baseline else hosts
+        self.errors = ErrorLog(self.result.hosts, slots)
 
     def expected(self, row: Row) -> tuple[dict[str, float], list[dict[str, float] | None]]:
         """The references that the row, and each of its pairs, is to be held against."""
-        shipped = shipped_figure(row, self._hardware, self.result.vendor)
+        shipped = shipped_figure(row, self.hardware, self.result.vendor)
         if self._baseline is None:
             return shipped, []
-        by_pair = self._baseline.expected_of_pairs(row, self._hardware)
-        return shipped | self._baseline.expected(row, self._hardware), by_pair
-
-    def so_far(self) -> Result:
-        return self.result.model_copy(update={"results": list(self._rows.values())})
+        by_pair = self._baseline.expected_of_pairs(row, self.hardware)
+        return shipped | self._baseline.expected(row, self.hardware), by_pair
 
     def add(self, row: Row) -> None:
         """Also for a row that has changed."""
@@ -102,6 +109,9 @@ class Recorder:
         finally:
             self._update = None
             update()
+
+    def so_far(self) -> Result:
+        return self.result.model_copy(update={"results": list(self._rows.values())})
 
     def rows(self, case: str) -> list[Row]:
         return [row for row in self._rows.values() if row.case == case]
@@ -158,4 +168,4 @@ class Recorder:
 
 
 def _position(row: Row, order: dict[str, int]) -> tuple[int, int]:
-    return order[row.case], row.members[0].rank if row.members else row.rank or 0
+    return order[row.case], row.first_rank

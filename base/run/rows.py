@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from chipmark.base.measure.timing import significant
+from chipmark.base.measure.figures import significant
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import Declaration, Device, Figure, Outcome, Row
 from chipmark.base.run.plan import Job
@@ -12,6 +12,7 @@ from chipmark.base.settings import units
 
 # Boost clocks pass a datasheet's peak by a few percent, and a weak source may be further off.
 IMPOSSIBLE, IMPOSSIBLE_IF_OVERCLOCKED, IMPOSSIBLE_IF_APPROXIMATE = 1.25, 1.5, 2.5
+NOT_EVERY_STEP = "not every step was compared: this output is not known to repeat bit for bit"
 PER_WATT_SECONDS = 0.8  # some power sensors lag by nearly this much
 
 
@@ -34,6 +35,8 @@ def make_row(job: Job, slots: Sequence[Slot], outcome: Outcome) -> Row:
     )
     if row.status == "ok":
         row.quick = _is_quick(job, row)
+        if job.settings.check_every == "step" and row.steps and row.checked != "every step":
+            row.notes = [*row.notes, NOT_EVERY_STEP]
         row.approximate = first.device.approximate
         _hold_against_peaks(row, first.device)
     if row.status == "ok":

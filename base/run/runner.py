@@ -46,12 +46,13 @@ def run(
     hosts: str | Sequence[str] | None = None,
     hostfile: PathLike | None = None,
     baseline: PathLike | None = None,
+    duration: float | str | None = None,
     out: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Result:
     """Do what `chipmark run` does. Raises UsageError on bad input, before anything runs.
 
-    Under a launcher, only rank 0 gets the rows.
+    `duration` is `--for`. Under a launcher, only rank 0 gets the rows.
     """
     progress = progress or Progress()
     registry = Registry()
@@ -67,6 +68,7 @@ def run(
         ranks=ranks,
         hosts=hosts,
         hostfile=Path(hostfile) if hostfile else None,
+        duration=duration,
     )
     return execute(plan, registry, progress, out, baseline)
 
@@ -94,6 +96,7 @@ def execute(
         env=plan.env,
         env_file=plan.env_file,
         asked_ranks=plan.ranks,
+        asked_seconds=plan.duration,
         launcher=launcher and launcher.name,
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         required=plan.required,

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
-from chipmark.base.diagnosis.evidence import LONG_SECONDS, is_long
+from chipmark.base.diagnosis.evidence import is_long
+from chipmark.base.diagnosis.fingerprints import odd_outputs
 from chipmark.base.diagnosis.suspects import Suspects, find_suspects
+from chipmark.base.plugins.bench import CUT_SHORT
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.plugins.slots import Round, Slot, by_host, like_devices, one_per_machine
 from chipmark.base.results.model import Figure, Outcome, Row
+from chipmark.base.results.samples import LONG_SECONDS
 from chipmark.base.run import pairs
 from chipmark.base.run.attempt import Task
 from chipmark.base.run.dispatch import Dispatch, Keep
 from chipmark.base.run.plan import Job
 from chipmark.base.run.recorder import Recorder
+from chipmark.base.run.rounds import as_round, joined
 from chipmark.base.run.rows import add_card_totals, make_row
 
 REPEATS = 2  # a part is accused only if it is slow in each
@@ -30,10 +34,13 @@ class CaseScheduler:
         dispatch: Dispatch,
         recorder: Recorder,
         stored: Callable[[Slot], list[StoredChoice]],
+        earlier: Mapping[int, Row] | None = None,
     ) -> None:
+        """`earlier` has the rows of the rounds so far, for a case that runs in rounds."""
         _ = job.declaration  # a mistake in it shows now, before anything is measured
         self.settings, self.slots = job.settings, slots
         self._job, self._dispatch, self._recorder, self._stored = job, dispatch, recorder, stored
+        self._earlier = earlier
         self._rows: dict[int, Row] = {}  # by the first rank
 
     def seconds_each(self, parts: int) -> float:
@@ -55,7 +62,13 @@ class CaseScheduler:
         self, rounds: Sequence[Sequence[Slot]] | None = None, seconds: float | None = None
     ) -> None:
         tasks = {slot.rank: Task([slot]) for slot in self.slots}
-        notes = self._screen(tasks) if self._job.case.screens else {}
+        chosen = {rank: row.choice for rank, row in (self._earlier or {}).items() if row.choice}
+        if chosen:
+            usual = {s.device.name: chosen[s.rank] for s in self.slots if s.rank in chosen}
+            for slot in self.slots:
+                tasks[slot.rank].choice = chosen.get(slot.rank) or usual.get(slot.device.name, {})
+        unchosen = not all(task.choice for task in tasks.values())
+        notes = self._screen(tasks) if self._job.case.screens and unchosen else {}
 
         def keep(task: Task, outcome: Outcome) -> None:
             outcome.notes += notes.get(task.slots[0].rank, [])
@@ -64,10 +77,18 @@ class CaseScheduler:
         rounds = [[s for s in slots if s.rank in tasks] for slots in rounds or [self.slots]]
         for slots in rounds:
             self._dispatch([tasks[slot.rank] for slot in slots], keep, seconds)
+        if self._earlier is not None:
+            self._compare_fingerprints()
         if self._job.case.adds_up:
             for row in add_card_totals(self.slots, self._rows):
                 self._recorder.add(row)
         self._confirm_devices(tasks, rounds, seconds)
+
+    def _compare_fingerprints(self) -> None:
+        """The next round has other inputs, so a wrong output must be put on record now."""
+        slots = {slot.rank: slot for slot in self.slots}
+        for row, reason in odd_outputs(self._rows.values(), self._recorder.hardware):
+            self._record([slots[row.rank or 0]], Outcome(status="wrong", reason=reason))
 
     def _confirm_devices(
         self, tasks: dict[int, Task], rounds: Sequence[Sequence[Slot]], seconds: float | None
@@ -93,19 +114,21 @@ class CaseScheduler:
                 self._dispatch([tasks[slot.rank] for slot in loaded], keep_as("again"), seconds)
             slow = self._suspects().ranks if short else slow
         crowded = (host for slots in rounds for host in by_host(slots) if slow and len(host) > 1)
+        untried = {rank for rank in slow if "alone" not in self._rows[rank].figures}
         brief = min(seconds or self.settings.seconds, LONG_SECONDS)
-        for turn in one_per_machine(s for host in crowded for s in host if s.rank in slow):
+        for turn in one_per_machine(s for host in crowded for s in host if s.rank in untried):
             self._dispatch([tasks[slot.rank] for slot in turn], keep_as("alone"), brief)
 
     def _suspects(self) -> Suspects:
-        return find_suspects(self._recorder.so_far(), self._job.case.name)
+        return find_suspects(list(self._rows.values()), self._recorder.result)
 
     def _is_sound(self, slot: Slot) -> bool:
         return self._rows[slot.rank].status == "ok"
 
     def _add_repeat(self, row: Row, name: str, outcome: Outcome) -> None:
-        row.figures[name] = _better(row, outcome.headline, row.figures.get(name))
-        self._recorder.add(row)
+        if row.status == "ok" and CUT_SHORT not in outcome.notes:
+            row.figures[name] = _better(row, outcome.headline, row.figures.get(name))
+            self._recorder.add(row)
 
     def add_figures(self, method: str, seconds: float | None = None) -> None:
         sound = [slot for slot in self.slots if self._is_sound(slot)]
@@ -114,6 +137,7 @@ class CaseScheduler:
 
     def measure_groups(self, groups: Sequence[list[Slot]], seconds: float | None = None) -> None:
         sizes: dict[Task, int] = {}
+        measured: set[Task] = set()
         for group in groups:
             alike = [slot for host in by_host(group) for slot in like_devices(host)]
             sizes[Task(alike)] = len(group)
@@ -125,10 +149,12 @@ class CaseScheduler:
                 outcome.label += f", {len(counts)} x {ranks} ranks"
             if left_out := sizes[task] - len(task.slots):
                 outcome.notes.append(f"left out {left_out} device(s) of another kind")
-            if outcome.status == "ok" and task.slots[0].rank in self._rows:
+            if outcome.status == "ok" and task in measured:
                 self._add_repeat(self._rows[task.slots[0].rank], "again", outcome)
             else:
                 self._record(task.slots, outcome)
+            if CUT_SHORT not in outcome.notes:
+                measured.add(task)
 
         self._dispatch(list(sizes), keep, seconds)
         for _ in range(REPEATS):
@@ -145,6 +171,8 @@ class CaseScheduler:
         changed: set[int] = set()
 
         def keep(task: Task, outcome: Outcome) -> None:
+            if CUT_SHORT in outcome.notes:  # a row holds only whole pairs
+                return
             index = group_of[task.slots[0].rank]
             changed.add(index)
             if outcome.status != "ok":
@@ -205,6 +233,12 @@ class CaseScheduler:
     def _record(self, slots: Sequence[Slot], outcome: Outcome) -> None:
         """Write the row of one device or one group. It replaces an earlier one for the same."""
         row = make_row(self._job, slots, outcome)
+        if self._earlier is not None:
+            errors = self._recorder.errors.risen(slots[0], row.case) if len(slots) == 1 else None
+            latest = as_round(row, self._recorder.seconds, errors)
+            row = joined(
+                self._earlier.get(slots[0].rank), row, latest, len(self.slots) // len(slots)
+            )
         row.expected, by_pair = self._recorder.expected(row)
         for pair, expected in zip(row.pairs or [], by_pair, strict=False):
             pair.expected = expected

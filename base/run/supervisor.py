@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from functools import cache
 
 from chipmark.base.errors import CaseEnded, RunStopped, UsageError, describe
@@ -9,7 +11,9 @@ from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import Finding
+from chipmark.base.results.parts import ends_of
 from chipmark.base.run import messages
+from chipmark.base.run.burn_in import for_burn_in, in_pieces, next_round
 from chipmark.base.run.dispatch import Dispatcher, Supply
 from chipmark.base.run.launched import first_mpi_job
 from chipmark.base.run.mpi_workers import MpiWorkers
@@ -32,12 +36,13 @@ class Supervisor:
         self._plan, self._progress, self._tuning = workers.plan, recorder.progress, tuning
         self._log_once = cache(self._progress.log)
         self._mpi, self._sick_hosts = MpiWorkers(workers), SickHosts()
+        self._rounds: Counter[str] = Counter()  # that each case has had
 
     def work(self) -> None:
         workers, result = self._workers, self._recorder.result
         workers.discover()
         result.vendor = workers.hellos[0].vendor if workers.hellos else self._plan.vendor
-        self._recorder.set_hosts(workers.hosts)
+        self._recorder.set_hosts(workers.hosts, workers.slots)
         result.asked_hosts = workers.asked_hosts
         advice = launch_advice(workers.hellos) if workers.launcher else ()
         result.notes += [Finding(kind="launch", message=text) for text in advice]
@@ -51,11 +56,57 @@ class Supervisor:
         if not by_mpi:
             for site in set(workers.sites.values()):
                 workers.connections.send(site.agent, messages.LeaveMpi())
-        for number, job in enumerate(jobs, 1):
-            self._progress.begin(job.case.name, number, len(jobs))
-            self._run(job, job in by_mpi)
-            self._recorder.save_if_due(case_ended=True)
-            self._progress.finish(self._recorder.rows(job.case.name))
+        if self._plan.duration is None:
+            for number, job in enumerate(jobs, 1):
+                self._run_case(job, job in by_mpi, number)
+        else:
+            self._burn_in([for_burn_in(job, self._plan) for job in jobs], len(jobs) - len(by_mpi))
+
+    def _burn_in(self, jobs: list[Job], first_by_mpi: int) -> None:
+        """The first round is always whole, so that the verdict covers every case."""
+        recorder = self._recorder
+        end = recorder.seconds + (self._plan.duration or 0)
+        for round_number in itertools.count(1):
+            for index, job in enumerate(jobs):
+                if round_number > 1 and recorder.seconds >= end:
+                    return
+                self._run_case(job, index >= first_by_mpi, index + 1)
+            self._progress.finish_round(round_number, end - recorder.seconds, recorder.so_far())
+            if not any(map(self._slots_left, jobs)):
+                return
+
+    def _run_case(self, job: Job, by_mpi: bool, number: int) -> None:
+        recorder, name = self._recorder, job.case.name
+        self._progress.begin(name, number, len(self._plan.jobs))
+        is_first, began = not self._rounds[name], recorder.seconds
+        pieces = in_pieces(job)
+        while is_first or self._slots_left(job):
+            if pieces or self._plan.duration:
+                self._run(next_round(pieces or job, self._rounds[name]), by_mpi, in_rounds=True)
+            else:
+                self._run(job, by_mpi, in_rounds=False)
+            self._rounds[name] += 1
+            if (
+                not pieces
+                or recorder.seconds >= began + job.settings.seconds
+                or not self._slots_left(job)
+            ):
+                break
+        spent = recorder.result.case_seconds
+        spent[name] = round(spent.get(name, 0) + recorder.seconds - began, 2)
+        recorder.save_if_due(case_ended=True)
+        if is_first:
+            self._progress.finish(recorder.rows(name))
+
+    def _slots_left(self, job: Job) -> list[Slot]:
+        """A part that hung, failed or lacks the case would only do so again."""
+        ended = [
+            row for row in self._recorder.rows(job.case.name) if row.status not in ("ok", "wrong")
+        ]
+        if any(row.host is None for row in ended):
+            return []
+        ranks = {rank for row in ended for rank in (row.rank, *ends_of(row))}
+        return [slot for slot in self._workers.slots if slot.rank not in ranks]
 
     def close(self, gently: bool) -> None:
         self._mpi.close(gently)
@@ -80,16 +131,16 @@ class Supervisor:
             return workers.launcher.offers_mpi and same_variables
         return bool(self._plan.hosts) and job.case.scope != "pair"
 
-    def _run(self, job: Job, by_mpi: bool) -> None:
+    def _run(self, job: Job, by_mpi: bool, in_rounds: bool) -> None:
         workers = self._workers
         workers.ping_hosts()
-        slots, left_out = workers.slots, workers.lost
+        slots, left_out = self._slots_left(job), workers.lost
         if job.case.scope == "cluster":
             left_out |= self._sick_hosts.set_aside
             slots = [slot for slot in slots if slot.host not in self._sick_hosts.set_aside]
         try:
             if slots:
-                self._schedule(job, slots, self._supply(job) if by_mpi else workers)
+                self._schedule(job, slots, self._supply(job) if by_mpi else workers, in_rounds)
         except (RunStopped, UsageError):
             raise
         except (Exception, SystemExit) as error:  # a plugin's mistake costs only its own case
@@ -107,7 +158,7 @@ class Supervisor:
             return self._workers
         return self._mpi
 
-    def _schedule(self, job: Job, slots: list[Slot], supply: Supply) -> None:
+    def _schedule(self, job: Job, slots: list[Slot], supply: Supply, in_rounds: bool) -> None:
         result = self._recorder.result
         vendor = self._registry.vendors.get(str(result.vendor))
         software = {host.name: host.software for host in result.hosts}
@@ -121,8 +172,14 @@ class Supervisor:
                 known[key] = look_up(vendor, chip, job.case.name, versions, self._log_once)
             return known[key]
 
-        say = self._progress.say
-        dispatcher = Dispatcher(job, self._workers, supply, self._sick_hosts, say, self._tuning)
-        job.case.schedule(CaseScheduler(job, slots, dispatcher.run, self._recorder, stored))
+        recorder, say = self._recorder, self._progress.say
+        dispatcher = Dispatcher(
+            job, self._workers, supply, self._sick_hosts, recorder.errors, say, self._tuning
+        )
+        ranked = (
+            row for row in recorder.rows(job.case.name) if row.members or row.rank is not None
+        )
+        earlier = {row.first_rank: row for row in ranked} if in_rounds else None
+        job.case.schedule(CaseScheduler(job, slots, dispatcher.run, recorder, stored, earlier))
         if not self._recorder.rows(job.case.name):
             raise CaseEnded("its `schedule` measured nothing")

@@ -19,6 +19,7 @@ from chipmark.base.results.model import Host
 from chipmark.base.run import groups, messages
 from chipmark.base.run.agent_connection import AgentConnection
 from chipmark.base.run.boot import enter_environment
+from chipmark.base.run.counter_watch import CounterWatch
 from chipmark.base.run.execution import Execution
 from chipmark.base.run.inventory import describe_host
 from chipmark.base.run.processes import end_with_parent
@@ -42,6 +43,7 @@ class Worker:
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         self._world = self._join_mpi() if boot.mpi else None
         self._host: Host | None = None
+        self._counters = CounterWatch(self._vendor, connection.send)
         self._numa_bound: bool | None = None  # None until the worker has its device
         connection.send(messages.Booted())
 
@@ -95,7 +97,8 @@ class Worker:
         if case is None:
             raise CaseEnded(f"has no case {task.case}: install its plugin on every host")
         self._execution = Execution(task, case, self._vendor, self._connection, self._world)
-        finished = self._execution.run(self._host.devices, self._numa_bound)
+        with self._counters.during(task):
+            finished = self._execution.run(self._host.devices, self._numa_bound)
         if not finished.needs_restart:
             gc.collect()
             self._vendor.release()

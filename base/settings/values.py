@@ -2,8 +2,9 @@
 
 import re
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+import pytimeparse2
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -46,6 +47,20 @@ def parse_size(value: Any) -> Any:
     return int(Decimal(number) * base ** (" kmgt".index(prefix.lower()) if prefix else 0))
 
 
+def parse_duration(value: Any) -> Any:
+    """Seconds from `90`, `90s`, `20m`, `8h`, or Slurm's `08:00:00` and `2-08:00:00`."""
+    if not isinstance(value, str):
+        return value
+    seconds = pytimeparse2.parse(re.sub(r"^(\d+)-(?=\d+:\d+:)", r"\1d ", value.strip()))
+    if seconds is None:
+        raise ValueError("expected a duration, such as 90, 90s, 20m, 8h or 08:00:00")
+    return seconds
+
+
+def lower_case(value: Any) -> str:
+    return str(value).strip().lower()
+
+
 def parse_fraction(value: Any) -> Any:
     return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
 
@@ -59,7 +74,7 @@ def format_size(size: float) -> str:
 
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**9)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=4, le=1 << 50)]
-Seconds = Annotated[float, Field(gt=0, le=10**6)]
+Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=10**7)]
 
 
 class Strict(BaseModel):
@@ -85,12 +100,14 @@ class Settings(Strict):
     seconds: Seconds = 2.5
     timeout: Seconds | None = None
     tolerance: Annotated[float, BeforeValidator(parse_fraction), Field(gt=0, lt=1)] = 0.10
+    seed: Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=10**12)] = 0
+    check_every: Annotated[Literal["window", "step"], BeforeValidator(lower_case)] = "window"
 
 
 class GroupSettings(Settings):
     """For a case whose ranks form a group."""
 
-    backend: Annotated[str, BeforeValidator(lambda name: str(name).strip().lower())] | None = None
+    backend: Annotated[str, BeforeValidator(lower_case)] | None = None
 
 
 def chosen_backend(settings: Settings) -> str | None:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from chipmark.base.errors import Skipped as Skipped
     from chipmark.base.errors import UsageError as UsageError
     from chipmark.base.errors import Wrong as Wrong
-    from chipmark.base.measure.timing import Work as Work
+    from chipmark.base.measure.work import Work as Work
     from chipmark.base.plugins.bench import Bench as Bench
     from chipmark.base.plugins.case import Case as Case
     from chipmark.base.plugins.registry import hookimpl as hookimpl
@@ -36,7 +36,7 @@ _MODULES = {
     "Skipped": "errors",
     "UsageError": "errors",
     "Vendor": "plugins.vendor",
-    "Work": "measure.timing",
+    "Work": "measure.work",
     "Wrong": "errors",
     "hookimpl": "plugins.registry",
     "load": "results.files",

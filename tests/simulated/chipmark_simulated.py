@@ -4,6 +4,7 @@ The SIM variable holds JSON: `devices` (a count), `names`, `cards`, `peer_access
 `faults`. A fault has `do`, and may be limited by `case`, `device`, `host` and `once` (a file).
 """
 
+import itertools
 import json
 import os
 import signal
@@ -25,6 +26,7 @@ class Simulated(chipmark.Vendor):
     name = "sim"
     automatic = False
     shared_memory = False
+    repeatable = True
     case = None
     index = None
 
@@ -95,6 +97,13 @@ class Simulated(chipmark.Vendor):
             return {}
         return {"offered": lambda: out.zero_() if fault.get("cheat") else torch.mm(a, b, out=out)}
 
+    def counters(self, device):
+        totals = dict(option("counters", {}))
+        if fault := self.case and self.planted("count"):
+            self.counted = getattr(self, "counted", 0) + 1
+            self.risen = {fault["name"]: self.counted}
+        return {name: n + getattr(self, "risen", {}).get(name, 0) for name, n in totals.items()}
+
     def sensors(self, device):
         if self.planted("sensors"):
             raise RuntimeError("planted fault")
@@ -121,6 +130,33 @@ class Sleep(chipmark.Case):
         return chipmark.Outcome.of(bench.sustained(work), peak=bench.peak("memory_gbps"))
 
 
+class Square(chipmark.Case):
+    """A case whose output repeats. `upset` spoils one step, and `biased` all of them alike."""
+
+    name = "sim-square"
+    unit = "GB/s"
+    settings = SleepSettings
+    by_default = False
+
+    def measure(self, bench):
+        data, out, steps = torch.rand(1000), torch.empty(1000), itertools.count()
+        upset, biased = (bench.vendor.planted(kind) for kind in ("upset", "biased"))
+        spoilt = upset["step"] if upset and upset["seed"] == bench.settings.seed else None
+
+        def step():
+            time.sleep(0.002)
+            torch.square(data, out=out)
+            if next(steps) == spoilt or biased:
+                out.view(torch.int32)[7] ^= 1
+
+        def check():
+            if not torch.allclose(out, data * data):
+                raise chipmark.Wrong("wrong square")
+
+        work = chipmark.Work(step, 0.002e9, "GB/s", check, outputs=lambda: [out])
+        return chipmark.Outcome.of(bench.sustained(work))
+
+
 @chipmark.hookimpl
 def chipmark_vendors():
     return [Simulated()]
@@ -128,4 +164,4 @@ def chipmark_vendors():
 
 @chipmark.hookimpl
 def chipmark_cases():
-    return [Sleep()]
+    return [Sleep(), Square()]

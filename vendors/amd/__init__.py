@@ -1,7 +1,9 @@
 """AMD GPUs on ROCm, which answers as CUDA."""
 
 import re
+from collections.abc import Mapping
 
+from chipmark.base.plugins import amdgpu
 from chipmark.base.plugins.accelerator import Accelerator
 from chipmark.base.plugins.monitor import Monitor
 from chipmark.base.plugins.rocm_smi import RocmSmi
@@ -42,6 +44,7 @@ class Amd(Accelerator):
         devices = super().devices()
         for device in devices:
             device.overclockable = "Radeon" in device.name
+            amdgpu.identify(device)
             if not device.partial:
                 xgmi.add_links(device)
         return devices
@@ -49,3 +52,6 @@ class Amd(Accelerator):
     def open_monitor(self) -> Monitor:
         monitor = RocmSmi("rocm-smi")
         return monitor if monitor.dies else AmdSmi()
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        return amdgpu.counters(device)

@@ -7,12 +7,12 @@ import re
 from collections.abc import Mapping
 
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step
+from chipmark.base.measure.work import Step
 from chipmark.base.plugins.stacks import has_module, has_pci, torch_build
 from chipmark.base.plugins.vendor import Vendor
 from chipmark.base.results.model import Device, Topology
 from chipmark.base.results.sensors import Reading
-from chipmark.vendors.nvidia import cublaslt, nvml
+from chipmark.vendors.nvidia import counters, cublaslt, nvml
 
 PCI_GPU = "10de:....:03"  # any display or 3D controller of theirs
 
@@ -25,6 +25,7 @@ class Nvidia(Vendor):
     backend = "nccl"
     mpi_query = "MPIX_Query_cuda_support"
     visible_variables = ("CUDA_VISIBLE_DEVICES",)
+    repeatable = True  # as cuBLAS promises on one stream
 
     def detect(self) -> bool:
         if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -71,3 +72,6 @@ class Nvidia(Vendor):
 
     def sensors(self, device: Device) -> Reading | None:
         return nvml.read(device)
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        return counters.read(device)

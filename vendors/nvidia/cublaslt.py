@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from chipmark.base.lazy import torch
-from chipmark.base.measure.timing import Step
+from chipmark.base.measure.work import Step
 from chipmark.base.settings.values import MIB
 
 ALGORITHMS = 8

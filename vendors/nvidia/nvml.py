@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -24,7 +25,8 @@ THROTTLE_REASONS = {
     0x80: "power_brake",
 }
 CLOCK_SM, TEMPERATURE_GPU = 1, 0
-FIELD_POWER_INSTANT = 186
+FIELD_MEMORY_TEMPERATURE, FIELD_POWER_INSTANT = 82, 186
+VALUE_MEMBERS = {2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}  # by value type
 P2P_OVER_NVLINK, P2P_STATUS_OK = 2, 0
 VIRTUALIZATION_VGPU = 2
 MAX_LINKS, REMOTE_SWITCH, FABRIC_COMPLETED = 36, 2, 3
@@ -43,7 +45,7 @@ def _library() -> Any:
     return pynvml
 
 
-def _ask(query: str, *arguments: Any) -> Any:
+def ask(query: str, *arguments: Any) -> Any:
     library = _library()
     if library is None or None in arguments:
         return None
@@ -53,18 +55,39 @@ def _ask(query: str, *arguments: Any) -> Any:
         return None
 
 
+def fields(handle: Any, ids: Sequence[int | tuple[int, int]]) -> list[int | None]:
+    """Each is a field's ID, or that and a link's number."""
+    values = ask("DeviceGetFieldValues", handle, ids) if ids else None
+    if values is None:
+        return [None] * len(ids)
+    return [
+        None if each.nvmlReturn else getattr(each.value, VALUE_MEMBERS.get(each.valueType, "uiVal"))
+        for each in values
+    ]
+
+
+def structure(name: str) -> Any:
+    """A new one, if the binding is recent enough to have it."""
+    make = getattr(_library(), name, None)
+    return make and make()
+
+
 def has_devices() -> bool:
-    return bool(_ask("DeviceGetCount"))
+    return bool(ask("DeviceGetCount"))
 
 
 def driver_version() -> str | None:
-    version: str | None = _ask("SystemGetDriverVersion")
+    version: str | None = ask("SystemGetDriverVersion")
     return version
 
 
 @cache
 def _handle(uuid: str | None) -> Any:
-    return _ask("DeviceGetHandleByUUID", uuid)
+    return ask("DeviceGetHandleByUUID", uuid)
+
+
+def handle_of(device: Device) -> Any:
+    return _handle(device.uuid)
 
 
 def _driver_uuid(index: int) -> str | None:
@@ -80,30 +103,32 @@ def complete(device: Device) -> Device:
     in_mig = " MIG " in device.name or "MIG-" in os.environ.get("CUDA_VISIBLE_DEVICES", "")
     device.uuid = uuid and f"{'MIG' if in_mig and _handle(f'MIG-{uuid}') else 'GPU'}-{uuid}"
     handle = _handle(device.uuid)
-    if pci := _ask("DeviceGetPciInfo", handle):
+    if pci := ask("DeviceGetPciInfo", handle):
         device.pci = pci_address(pci.busId)
-    device.partial = in_mig or _ask("DeviceGetVirtualizationMode", handle) == VIRTUALIZATION_VGPU
+    device.partial = in_mig or ask("DeviceGetVirtualizationMode", handle) == VIRTUALIZATION_VGPU
     if handle is not None:
+        device.serial = ask("DeviceGetSerial", handle)
+        device.firmware = ask("DeviceGetVbiosVersion", handle)
         _add_links(device, handle)
         device.fabric = _fabric(handle)
-        c2c = _ask("DeviceGetC2cModeInfoV", handle)
+        c2c = ask("DeviceGetC2cModeInfoV", handle)
         device.on_pcie = not (c2c and c2c.isC2cEnabled)
     return device
 
 
 def _add_links(device: Device, handle: Any) -> None:
     """A link that the chip lacks gives an error, and so may one between two that it has."""
-    states = {link: _ask("DeviceGetNvLinkState", handle, link) for link in range(MAX_LINKS)}
+    states = {link: ask("DeviceGetNvLinkState", handle, link) for link in range(MAX_LINKS)}
     known = {link: state for link, state in states.items() if state is not None}
     if not known:
         return
     active = [link for link, state in known.items() if state or _sleeps(handle, link)]
     device.active_links, device.down_links = len(active), len(known) - len(active)
-    kinds = {link: _ask("DeviceGetNvLinkRemoteDeviceType", handle, link) for link in active}
+    kinds = {link: ask("DeviceGetNvLinkRemoteDeviceType", handle, link) for link in active}
     if REMOTE_SWITCH in kinds.values():
         device.switched = True
         return
-    remotes = (_ask("DeviceGetNvLinkRemotePciInfo", handle, link) for link in active)
+    remotes = (ask("DeviceGetNvLinkRemotePciInfo", handle, link) for link in active)
     addresses = [
         remote and f"{remote.domain:04x}:{remote.bus:02x}:{remote.device:02x}.0"
         for remote in remotes
@@ -114,15 +139,13 @@ def _add_links(device: Device, handle: Any) -> None:
 
 
 def _sleeps(handle: Any, link: int) -> bool:
-    fields = _ask("DeviceGetFieldValues", handle, [(FIELD_LINK_STATE, link)])
-    return bool(fields and fields[0].nvmlReturn == 0 and fields[0].value.uiVal == LINK_SLEEPING)
+    return fields(handle, [(FIELD_LINK_STATE, link)]) == [LINK_SLEEPING]
 
 
 def _fabric(handle: Any) -> str | None:
     """As NCCL decides it. A board without NVLink between hosts has a UUID of zeros."""
-    make = getattr(_library(), "c_nvmlGpuFabricInfoV_t", None)
-    info = make and make()
-    if info is None or _ask("DeviceGetGpuFabricInfoV", handle, ctypes.byref(info)) is None:
+    info = structure("c_nvmlGpuFabricInfoV_t")
+    if info is None or ask("DeviceGetGpuFabricInfoV", handle, ctypes.byref(info)) is None:
         return None
     cluster = bytes(info.clusterUuid)
     joined = info.state == FABRIC_COMPLETED and info.status == 0 and any(cluster)
@@ -130,14 +153,12 @@ def _fabric(handle: Any) -> str | None:
 
 
 def is_exclusive(device: Device) -> bool:
-    return bool(
-        _ask("DeviceGetComputeMode", _handle(device.uuid)) == COMPUTE_MODE_EXCLUSIVE_PROCESS
-    )
+    return bool(ask("DeviceGetComputeMode", _handle(device.uuid)) == COMPUTE_MODE_EXCLUSIVE_PROCESS)
 
 
 def linked(first: Device, second: Device) -> bool:
     handles = _handle(first.uuid), _handle(second.uuid)
-    status = _ask("DeviceGetP2PStatus", *handles, P2P_OVER_NVLINK)
+    status = ask("DeviceGetP2PStatus", *handles, P2P_OVER_NVLINK)
     return first.uuid != second.uuid and status == P2P_STATUS_OK
 
 
@@ -145,25 +166,28 @@ def read(device: Device) -> Reading | None:
     handle = _handle(device.uuid)
     if handle is None:
         return None
-    reasons = _ask("DeviceGetCurrentClocksEventReasons", handle)
+    reasons = ask("DeviceGetCurrentClocksEventReasons", handle)
     if reasons is None:  # its name in older drivers
-        reasons = _ask("DeviceGetCurrentClocksThrottleReasons", handle)
-    memory = _ask("DeviceGetMemoryInfo", handle)
-    processes = _ask("DeviceGetComputeRunningProcesses", handle)
+        reasons = ask("DeviceGetCurrentClocksThrottleReasons", handle)
+    memory = ask("DeviceGetMemoryInfo", handle)
+    processes = ask("DeviceGetComputeRunningProcesses", handle)
+    # From Ampere on, the plain query averages over a second, and so lags behind the timed region.
+    milliwatts, memory_celsius = fields(handle, [FIELD_POWER_INSTANT, FIELD_MEMORY_TEMPERATURE])
     return Reading(
-        clock_mhz=_ask("DeviceGetClockInfo", handle, CLOCK_SM),
-        power_w=_watts(_milliwatts(handle)),
-        temperature_c=_ask("DeviceGetTemperature", handle, TEMPERATURE_GPU),
+        clock_mhz=ask("DeviceGetClockInfo", handle, CLOCK_SM),
+        power_w=_watts(milliwatts or ask("DeviceGetPowerUsage", handle)),
+        temperature_c=ask("DeviceGetTemperature", handle, TEMPERATURE_GPU),
+        memory_temperature_c=memory_celsius or None,
         memory_mib=memory and memory.used / MIB,
         throttle=None
         if reasons is None
         else [name for bit, name in THROTTLE_REASONS.items() if reasons & bit],
-        power_limit_w=_watts(_ask("DeviceGetEnforcedPowerLimit", handle)),
-        default_power_limit_w=_watts(_ask("DeviceGetPowerManagementDefaultLimit", handle)),
-        pcie_width=_ask("DeviceGetCurrPcieLinkWidth", handle),
-        pcie_max_width=_ask("DeviceGetMaxPcieLinkWidth", handle),
-        pcie_gen=_ask("DeviceGetCurrPcieLinkGeneration", handle),
-        pcie_max_gen=_ask("DeviceGetMaxPcieLinkGeneration", handle),
+        power_limit_w=_watts(ask("DeviceGetEnforcedPowerLimit", handle)),
+        default_power_limit_w=_watts(ask("DeviceGetPowerManagementDefaultLimit", handle)),
+        pcie_width=ask("DeviceGetCurrPcieLinkWidth", handle),
+        pcie_max_width=ask("DeviceGetMaxPcieLinkWidth", handle),
+        pcie_gen=ask("DeviceGetCurrPcieLinkGeneration", handle),
+        pcie_max_gen=ask("DeviceGetMaxPcieLinkGeneration", handle),
         processes=None if processes is None else len(processes),
         other_processes=_others(processes),
     )
@@ -175,14 +199,6 @@ def _others(processes: Any) -> int | None:
     if os.getpid() not in pids:
         return None
     return sum(not belongs_to_this_run(pid) for pid in pids - {os.getpid()})
-
-
-def _milliwatts(handle: Any) -> Any:
-    # From Ampere on, the plain query averages over a second, and so lags behind the timed region.
-    fields = _ask("DeviceGetFieldValues", handle, [FIELD_POWER_INSTANT])
-    if fields and fields[0].nvmlReturn == 0:
-        return fields[0].value.uiVal
-    return _ask("DeviceGetPowerUsage", handle)
 
 
 def _watts(milliwatts: int | None) -> float | None:
