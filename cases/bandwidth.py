@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
-from chipmark.base.errors import Wrong
+from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure.bits import difference, require_same
 from chipmark.base.measure.work import Step, Work
@@ -20,18 +21,32 @@ from chipmark.base.settings.values import (
     format_size,
 )
 from chipmark.cases.matmul import TORCH, poison
-from chipmark.cases.probing import triton_kernels
-from chipmark.cases.screening import Kernels, pick_kernels
+from chipmark.cases.probing import on_the_device, tuned_kernels
+from chipmark.cases.screening import Kernels, compilation, pick_kernels, triton_name, triton_options
 from chipmark.cases.sizes import SizedCase, SizedSettings, flagperf_counterpart, given_size
 
 # The buffers that each operation reads or writes once.
 PASSES = {"copy": 2, "read": 1, "write": 1, "triad": 3, "dot": 2}
-BLOCKS = [(2048, 8), (1024, 4), (1024, 8), (2048, 4), (4096, 8), (512, 4)]  # elements and warps
+BLOCKS = [
+    (1024, 8),
+    (2048, 8),
+    (1024, 4),
+    (2048, 16),
+    (2048, 4),
+    (4096, 8),
+    (512, 4),
+]  # elements and warps
+OPERATORS = {
+    "copy": "copy_",
+    "read": "sum.IntList_out",
+    "write": "fill_.Scalar",
+    "triad": "add.out",
+    "dot": "dot",
+}
 SCALAR = 0.4
 DEVICE_BYTES, MIN_HOST_BYTES = 4 * GIB, 256 * MIB
 CACHES, MIN_CACHES = 8, 4  # a buffer's size in last-level caches: by default, and to count as RAM
 CHECKED_AT_ONCE = 1 << 23
-MIN_TRITON_SECONDS = 0.2  # starting Triton takes seconds, which a quick check does not have
 
 
 class BandwidthSettings(SizedSettings):
@@ -50,9 +65,16 @@ class MemoryBandwidth(SizedCase):
     adds_up = True
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
-        if bench.settings.seconds < MIN_TRITON_SECONDS or triton_kernels(bench) is None:
+        if tuned_kernels(bench) is None:
             return Outcome(choice=dict.fromkeys(PASSES, TORCH))
         return pick_kernels(bench, _Buffers(bench).parts(), 2, stored)
+
+    def compilations(self, choice: Mapping[str, Any]) -> Iterator[Callable[[], object]]:
+        for operation in PASSES:
+            if options := triton_options(choice.get(operation)):
+                block, warps = options
+                arguments = (*[torch.float32] * 3, SCALAR, DEVICE_BYTES // 4, operation, block)
+                yield compilation("stream", *arguments, num_warps=warps)
 
     def measure(self, bench: Bench) -> Outcome:
         buffers = _Buffers(bench)
@@ -64,7 +86,13 @@ class MemoryBandwidth(SizedCase):
             )
         figures = {}
         for operation, kernels in buffers.parts().items():
-            work = kernels[bench.choice.get(operation, TORCH)]()
+            try:
+                work = kernels[bench.choice.get(operation, TORCH)]()
+            except Skipped as reason:
+                if operation == "copy":
+                    raise
+                bench.notes.append(f"left out {operation}: {reason}")
+                continue
             if operation == "copy":
                 figures[operation] = bench.sustained(work)
             else:
@@ -89,7 +117,8 @@ def _buffer_size(bench: Bench) -> int:
 
 class _Buffers:
     def __init__(self, bench: Bench) -> None:
-        self._triton = triton_kernels(bench)
+        self._bench = bench
+        self._triton = tuned_kernels(bench)
         self.size = _buffer_size(bench)
         bench.require_memory(3 * self.size + min(3 * self.size, 12 * CHECKED_AT_ONCE))
         self._has_room = 6 * self.size < bench.memory  # for the check's two copies of an output
@@ -104,7 +133,7 @@ class _Buffers:
             operation: {
                 TORCH: partial(self._by_torch, operation),
                 **{
-                    f"triton {block}x{warps}": partial(self._by_triton, operation, block, warps)
+                    triton_name((block, warps)): partial(self._by_triton, operation, block, warps)
                     for block, warps in blocks
                 },
             }
@@ -120,13 +149,15 @@ class _Buffers:
             "triad": partial(torch.add, a, b, alpha=SCALAR, out=out),
             "dot": partial(torch.dot, a, b, out=out[0]),
         }
+        with on_the_device(self._bench, OPERATORS[operation]):
+            steps[operation]()
         return self._work(operation, steps[operation], TORCH, sums=1)
 
     def _by_triton(self, operation: str, block: int, warps: int) -> Work:
         blocks = math.ceil(len(self.a) / block)
         arguments = (self.a, self.b, self.out, SCALAR, len(self.a), operation, block)
         step = partial(self._triton.stream[(blocks,)], *arguments, num_warps=warps)
-        return self._work(operation, step, f"triton {block}x{warps}", sums=blocks)
+        return self._work(operation, step, triton_name((block, warps)), sums=blocks)
 
     def _work(self, operation: str, step: Step, kernel: str, sums: int) -> Work:
         adds_up = operation in ("read", "dot")

@@ -12,11 +12,19 @@ from chipmark.base.plugins.case import Scheduler
 from chipmark.base.results.model import Figure, Outcome, Point
 from chipmark.base.settings.values import KIB, Seconds
 from chipmark.cases.collective_work import BUS_FACTORS, collective
-from chipmark.cases.links import LinkCase, LinkSettings, bidirectional, fit_message
+from chipmark.cases.links import (
+    MAX_COLLECTIVE_BYTES,
+    MAX_DEVICE_BYTES,
+    LinkCase,
+    LinkSettings,
+    bidirectional,
+    fit_message,
+)
 from chipmark.cases.probing import skip_if_lacking
 from chipmark.cases.sizes import flagperf_counterpart
 
 SMALLEST_BYTES, SIZE_FACTOR = KIB, 4
+STILL_RISING = 1.05
 SWEEP_POINTS = 50  # about; a soak is spread over them
 
 
@@ -27,7 +35,7 @@ class SweepSettings(LinkSettings):
 class _AllReduce(LinkCase):
     def measure(self, bench: Bench) -> Outcome:
         group = bench.group
-        size = fit_message(bench, group.timer, partial(collective, bench, "all_reduce"))
+        size = _fit_all_reduce(bench)
         algorithm = group.sustained(collective(bench, "all_reduce", size))
         bus = _bus(algorithm, "all_reduce", group.size)
         figures = {"algorithm": algorithm, "bus": bus}
@@ -67,7 +75,7 @@ class AllReduceThroughAdapters(LinkCase):
 
     def measure(self, bench: Bench) -> Outcome:
         group = bench.group
-        size = fit_message(bench, group.timer, partial(collective, bench, "all_reduce"))
+        size = _fit_all_reduce(bench)
         traffic = network.Traffic()
         algorithm = group.sustained(collective(bench, "all_reduce", size))
         least = size * (algorithm.steps or 0) / 2
@@ -106,7 +114,7 @@ class Collectives(LinkCase):
 
     def measure(self, bench: Bench) -> Outcome:
         group = bench.group
-        sizes = [fit_message(bench, group.timer, partial(collective, bench, "all_reduce"))]
+        sizes = [_fit_all_reduce(bench)]
         while sizes[0] // SIZE_FACTOR >= max(SMALLEST_BYTES, 4 * group.size):
             sizes.insert(0, sizes[0] // SIZE_FACTOR)
         figures, messages = {}, []
@@ -131,6 +139,9 @@ class Collectives(LinkCase):
                         bus_bandwidth=figures[operation].value,
                     )
                 )
+        rates = [dict(p)["bus_bandwidth"] for p in messages if dict(p)["operation"] == "all_reduce"]
+        if len(rates) > 1 and rates[-1] > STILL_RISING * rates[-2]:
+            bench.notes.append("the rate still rises at the largest message: try a larger `size`")
         outcome = Outcome.of(
             figures["all_reduce"],
             label="all-reduce bus bandwidth, one way",
@@ -139,6 +150,15 @@ class Collectives(LinkCase):
             settings={"size": sizes[-1]},
         )
         return group.label(outcome)
+
+
+def _fit_all_reduce(bench: Bench) -> int:
+    group = bench.group
+    # MPI counts in 32 bits, and what is staged must fit into pinned memory twice.
+    limit = (
+        MAX_COLLECTIVE_BYTES if group.transport.name == bench.vendor.backend else MAX_DEVICE_BYTES
+    )
+    return fit_message(bench, group.timer, partial(collective, bench, "all_reduce"), limit)
 
 
 def _bus(algorithm: Figure, operation: str, ranks: int) -> Figure:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from chipmark.base.measure.precisions import Precision
+from chipmark.base.measure.precisions import PRECISIONS, Precision
 from chipmark.base.measure.sustained import PERIOD_SECONDS
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, FlagPerf, StoredChoice
@@ -14,6 +14,8 @@ from chipmark.base.settings.values import Count, Seconds, Settings
 from chipmark.cases.matmul import Product, Shape, describe_product, enter_precision
 from chipmark.cases.matmul_screening import Screening
 from chipmark.cases.screening import optional_kernel
+
+NEVER_RUN = ("MXFP8", "MXFP4", "NVFP4")
 
 
 class MatmulSettings(Settings):
@@ -31,9 +33,13 @@ class Computation(Case):
     adds_up = True
 
     def __init__(self, precision: Precision) -> None:
-        self.precision = self.proves = precision
+        self.precision = precision
+        self.by_default = precision.name in PRECISIONS
+        self.proves = precision if self.by_default else None
         self.name = f"computation-{precision.name}"
         self.summary = f"sustained {precision.name} matrix product"
+        if precision.name in NEVER_RUN:
+            self.summary += " (never run on real hardware)"
         self.unit = precision.unit
         # FlagPerf multiplies [M,N] by [N,K], so its N is the inner size.
         self.flagperf = FlagPerf(self.name, {"m": "m", "n": "k", "k": "n"})
@@ -47,6 +53,8 @@ class Computation(Case):
 
     def measure(self, bench: Bench) -> Outcome:
         enter_precision(bench, self.precision)
+        if self.precision.name in NEVER_RUN:
+            bench.notes.append("this case has never run on real hardware before its release")
         choice = bench.choice
         shape = Shape(choice["m"], choice["n"], choice["k"])
         bench.supervisor.expect(10 * choice.get("step_seconds", 1))
@@ -60,12 +68,13 @@ class Computation(Case):
                 figures["fast_accumulation_burst"] = bench.timer.burst(fast)
                 seconds = min(bench.settings.seconds, PERIOD_SECONDS)
                 figures["fast_accumulation"] = bench.timer.sustained(fast, seconds)
-        peak = bench.peak(self.precision.name)
+        peak = bench.peak(self.precision.peak_of or self.precision.name)
         for figure in figures.values():
             figure.peak = peak
         return Outcome.of(
             bench.sustained(work),
             label="sustained",
+            emulated=bench.vendor.emulates(self.precision.name),
             peak=peak,
             figures=figures,
             settings={**shape._asdict(), "layout": product.layout},

@@ -16,6 +16,7 @@ from chipmark.cases.sizes import SizedCase, SizedSettings, given_size
 
 BIDIRECTIONAL = "bidirectional (x2)"
 FIRST_BYTES, MAX_HOST_BYTES, MAX_DEVICE_BYTES = 256 * KIB, 64 * MIB, GIB
+MAX_COLLECTIVE_BYTES = 8 * GIB  # among eight GPUs, 1 GiB still reads 15% under the best rate
 # Long enough to hide the latency. Far longer messages make MPI libraries stall on handshakes.
 STEP_SECONDS = 0.06
 BUFFERS = 8  # of the message's size, that a link case may hold at once
@@ -41,20 +42,24 @@ def bidirectional(one_way: Figure, figures: dict[str, Figure], **fields: Any) ->
     )
 
 
-def largest_message(bench: Bench, timer: Timer) -> int:
+def largest_message(bench: Bench, timer: Timer, limit: int = MAX_DEVICE_BYTES) -> int:
     """The same on every rank."""
-    limit = MAX_HOST_BYTES if bench.vendor.shared_memory else MAX_DEVICE_BYTES
-    room = min(limit, bench.memory // (2 * BUFFERS), bench.host_memory // BUFFERS)
+    limit = MAX_HOST_BYTES if bench.vendor.shared_memory else limit
+    # One process may hold the buffers of both ends of a pair.
+    memory = bench.memory // (BUFFERS if limit > MAX_DEVICE_BYTES else 2 * BUFFERS)
+    room = min(limit, memory, bench.host_memory // BUFFERS)
     return 1 << timer.minimum(int(math.log2(max(room, FIRST_BYTES))))
 
 
-def fit_message(bench: Bench, timer: Timer, prepare: Callable[[int], Work]) -> int:
+def fit_message(
+    bench: Bench, timer: Timer, prepare: Callable[[int], Work], limit: int = MAX_DEVICE_BYTES
+) -> int:
     """The user's size, or one that takes long enough to hide the latency and no longer."""
     if given := given_size(bench):
         timer.together(lambda: bench.require_memory(BUFFERS // 2 * given))
         bench.supervisor.expect(given / 1e7)  # the first step, on a 100 Mbit link
         return whole_words(given)
-    size, largest = FIRST_BYTES, largest_message(bench, timer)
+    size, largest = FIRST_BYTES, largest_message(bench, timer, limit)
     while size < largest:
         work = prepare(size)
         work.step()  # connects, and registers the buffers

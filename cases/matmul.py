@@ -5,19 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator
 
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
-from chipmark.base.measure.precisions import Precision
+from chipmark.base.measure.precisions import PRECISIONS, Formats, Precision
 from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
-from chipmark.cases.probing import skip_if_lacking
+from chipmark.cases.probing import on_the_device, skip_if_lacking
 
 TORCH = "torch"
-LAYOUTS = ("nt", "nn", "tn")  # whether A and B are stored transposed
 SAMPLE = 32  # rows and columns that are recomputed on the host
 BEYOND_FP16 = 2.0**20
+
+
+def _known_precision(name: str) -> str:
+    if name.strip().upper() not in PRECISIONS:
+        raise ValueError(f"choose from {', '.join(PRECISIONS)}")
+    return name.strip().upper()
+
+
+PrecisionName = Annotated[str, AfterValidator(_known_precision)]
 
 
 def enter_precision(bench: Bench, precision: Precision) -> None:
@@ -48,7 +58,7 @@ class Shape(NamedTuple):
 
     def footprint(self, precision: Precision) -> int:
         """The bytes of the operands and of the check's copies, at most."""
-        element = 12 if precision.inputs == "float64" else 8
+        element = 12 if precision.inputs == "float64" or precision.name not in PRECISIONS else 8
         return element * (self.m * self.k + self.k * self.n + self.m * self.n)
 
     def __str__(self) -> str:
@@ -65,29 +75,30 @@ class Product:
     def __init__(self, bench: Bench, precision: Precision, shape: Shape, layout: str) -> None:
         self._bench, self.precision, self.shape, self.layout = bench, precision, shape, layout
         bench.require_memory(shape.footprint(precision))
-        m, n, k = shape
         with skip_if_lacking(precision.name):
-            random = partial(random_operand, bench, precision)
-            self.a = random(k, m).t() if layout[0] == "t" else random(m, k)
-            self.b = random(n, k).t() if layout[1] == "t" else random(k, n)
-            self.out = torch.empty(
-                m, n, dtype=getattr(torch, precision.output), device=bench.device
-            )
+            formats = Formats(bench.vendor.fp8, bench.vendor.tiled_scales)
+            self._operands = precision.operands(shape, layout, bench.device, formats)
+            dtype = getattr(torch, precision.output)
+            self.out = torch.empty(shape.m, shape.n, dtype=dtype, device=bench.device)
+        self.a, self.b = self._operands.a, self._operands.b
 
     @cached_property
     def offered(self) -> dict[str, Step]:
         """The vendor's kernels for these operands."""
         vendor = self._bench.vendor
+        if self.precision.name not in PRECISIONS:  # the hook knows nothing of scales
+            return {}
         return dict(vendor.matmul_kernels(self.precision.name, self.a, self.b, self.out))
 
     def work(self, kernel: str = TORCH, fast_accumulation: bool = False) -> Work:
         """Ready to time: the step has run once."""
         with skip_if_lacking(f"{self.precision.name} at {self.shape}"):
             if kernel == TORCH:
-                step = self.precision.product(self.a, self.b, self.out, fast_accumulation)
+                step = self.precision.product(self._operands, self.out, fast_accumulation)
             else:
                 step = self.offered[kernel]
-            step()
+            with on_the_device(self._bench, self.precision.operator if kernel == TORCH else kernel):
+                step()
         amount, unit = self.shape.operations, self.precision.unit
         work = Work(step, amount, unit, self.check, partial(poison, self.out), kernel)
         work.outputs, work.rounding = lambda: [self.out], 4 * self.precision.bound
@@ -95,14 +106,14 @@ class Product:
 
     def check(self, scale: float = 1) -> None:
         """A sample proves the precision, and a checksum of every row covers the rest."""
-        m, n, k = self.shape
+        (m, n, k), (a, b) = self.shape, self._operands.values()
         rows, columns = (slice((size - 1) % SAMPLE, None, -(-size // SAMPLE)) for size in (m, n))
-        expected = self.a[rows].cpu().double() @ self.b[:, columns].cpu().double()
+        expected = a[rows].cpu().double() @ b[:, columns].cpu().double()
         where = " on values beyond FP16's range" if scale != 1 else ""
         self.precision.prove(self.out[rows, columns], expected, where)
 
         weights = torch.randn(n, device=self.a.device)
-        sums = torch.mv(self.a.float(), torch.mv(self.b.float(), weights))
+        sums = torch.mv(a.float(), torch.mv(b.float(), weights))
         gap = float((torch.mv(self.out.float(), weights) - sums).abs().max())
         typical = scale * math.sqrt(n * k) * self.precision.variance
         if not gap <= typical * (0.02 + 8 * self.precision.bound):

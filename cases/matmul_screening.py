@@ -13,10 +13,10 @@ from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.results.model import Outcome
 from chipmark.base.settings import units
 from chipmark.cases import shapes
-from chipmark.cases.matmul import LAYOUTS, TORCH, Product, Shape
+from chipmark.cases.matmul import TORCH, Product, Shape
 from chipmark.cases.screening import optional_kernel, quick_rate
 
-SCREENING_SHARE = 0.2  # of the timed seconds
+SCREENING_SHARE, MAX_SCREENING_SECONDS = 0.5, 10  # of the timed seconds
 MIN_STEP_SECONDS, MAX_STEP_SECONDS = 0.03, 0.25
 SLOW_LAYOUT = 3  # times the best one's time, on a small product
 FINALISTS = 4
@@ -61,13 +61,13 @@ class Screening:
 
     def _try_shapes(self) -> None:
         bench, settings = self._bench, self._bench.settings
-        step = min(max(settings.seconds / 12, MIN_STEP_SECONDS), MAX_STEP_SECONDS)
+        step = min(max(settings.seconds / 5, MIN_STEP_SECONDS), MAX_STEP_SECONDS)
         step = MIN_STEP_SECONDS if settings.iters else step
         layouts = self._usable_layouts()
         speed = shapes.speed(bench, self._precision, layouts[0], step)
         options = shapes.candidates(bench, self._precision, speed * step)
         budget = SCREENING_SHARE * min(settings.seconds, (settings.iters or 10**9) * step)
-        began = time.monotonic()
+        budget, began = min(budget, MAX_SCREENING_SECONDS), time.monotonic()
         for shape in dict.fromkeys(each._replace(**self._fixed) for each in options):
             bench.require_memory(shape.footprint(self._precision))
             bench.supervisor.expect(10 * shape.operations / speed)
@@ -79,7 +79,7 @@ class Screening:
     def _usable_layouts(self) -> list[str]:
         """Fastest first. On a CPU one layout of BF16 can be twenty times slower than another."""
         rates: dict[str, float] = {}
-        for layout in LAYOUTS:
+        for layout in self._precision.layouts:
             try:
                 product = self._product(shapes.cube(shapes.FIRST_SIDE), layout)
                 work = product.work()
@@ -118,7 +118,7 @@ class Screening:
         for candidate in [*finalists, *reversed(finalists)]:
             with optional_kernel(self._bench, f"kernel {candidate.kernel}"):
                 work = self._product(candidate.shape, candidate.layout).work(candidate.kernel)
-                figure = self._bench.timer.sustained(work, self._bench.settings.seconds / 3)
+                figure = self._bench.timer.sustained(work, min(self._bench.settings.seconds, 10))
                 spare[candidate] += figure.value / 2
         self._rates = {each: rate or self._rates[each] / 100 for each, rate in spare.items()}
 

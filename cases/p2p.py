@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Scheduler
-from chipmark.base.plugins.slots import Slot, by_host, like_devices, pairs_in_turn
+from chipmark.base.plugins.slots import Round, Slot, by_host, like_devices
 from chipmark.base.results.model import Outcome, Pair
 from chipmark.base.settings.values import Count, Seconds
 from chipmark.cases.links import LinkCase, LinkSettings, bidirectional
@@ -67,7 +67,10 @@ class P2PInHost(_P2P):
 
     def schedule(self, scheduler: Scheduler) -> None:
         hosts = [host for host in by_host(scheduler.slots) if scheduler.has_two(host, "ranks")]
-        rounds = pairs_in_turn(hosts)
+        rounds = [
+            list(itertools.chain(*turn))
+            for turn in itertools.zip_longest(*map(rounds_in_host, hosts), fillvalue=())
+        ]
         seconds = scheduler.seconds_each(FIGURES_PER_PAIR * len(rounds))
         scheduler.measure_pairs(hosts, rounds, seconds)
 
@@ -94,6 +97,28 @@ class P2PBetweenHosts(_P2P):
         seconds = scheduler.seconds_each(FIGURES_PER_PAIR * len(rounds) // rails)
         seconds = max(seconds / rails, min(seconds, MIN_RAIL_SECONDS))
         scheduler.measure_pairs([[slot for host in hosts for slot in host]], rounds, seconds)
+
+
+def rounds_in_host(host: list[Slot]) -> list[Round]:
+    """Pairs with links of their own run at once. The first, and all over PCIe, run alone."""
+    first, rounds = (host[0], host[1]), list[Round]()
+    alone = [first]
+    for matches in tournament([[slot] for slot in host]):
+        pairs = [(a, b) if a.rank < b.rank else (b, a) for (a,), (b,) in matches]
+        pairs = [pair for pair in pairs if pair != first]
+        rounds.append([pair for pair in pairs if _share_no_link(*pair)])
+        alone += [pair for pair in pairs if not _share_no_link(*pair)]
+    alone.sort(key=lambda pair: (pair[0].rank, pair[1].rank))
+    return [*([pair] for pair in alone), *filter(None, rounds)]
+
+
+def _share_no_link(first: Slot, second: Slot) -> bool:
+    """With any pair of other devices. A card that has lost its links falls back to PCIe."""
+    one, other = first.device, second.device
+    switched = all(each.switched and each.active_links for each in (one, other))
+    return first.sharers == second.sharers == 1 and bool(
+        switched or other.pci in (one.links_to or ())
+    )
 
 
 def tournament(hosts: list[list[Slot]]) -> Iterator[list[tuple[list[Slot], list[Slot]]]]:

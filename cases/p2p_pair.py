@@ -67,7 +67,8 @@ def _by_copies(bench: Bench, first: Slot, second: Slot) -> Outcome:
     direct = all(access)
     size = fit_message(bench, timer, lambda n: copying(vendor, route(*ends[0], n, not direct)))
     figures: list[dict[str, Figure]] = [{}, {}]
-    for staged in (False, True) if direct else (True,):
+    # Staged copies share the host's switches, so beside other pairs they would read too low.
+    for staged in (False, True)[: 1 + bench.alone] if direct else (True,):
         beside = staged and direct  # measured for comparison only
         prefix, message = ("staged_", min(size, STAGED_BYTES)) if beside else ("", size)
         routes = [route(source, target, message, staged) for source, target in ends]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,26 +13,27 @@ from chipmark.base.measure.sustained import PERIOD_SECONDS
 from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, StoredChoice
-from chipmark.base.results.model import Outcome
+from chipmark.base.results.model import Figure, Outcome
 from chipmark.base.settings.values import Seconds, Settings
 from chipmark.cases.matmul import poison, random_operand
 from chipmark.cases.probing import triton_kernels
-from chipmark.cases.screening import Kernels, pick_kernels
+from chipmark.cases.screening import Kernels, compilation, pick_kernels, triton_name, triton_options
 
 PROGRAMS_PER_UNIT = 12
 DOT_DEPTH = 65536  # the inner size that a program's rounds add up to
 FP8_LAP_DEPTH = 2048
 FMA_ROUNDS, FMA_FACTOR = 16384, 1 - 2.0**-14
 
-# M, N, K and warps, likeliest first.
+# M, N, K and warps, likeliest first. M = 64 uses only half of a Blackwell's data path.
 TILES = {
-    "BF16": [(64, 256, 128, 4), (64, 64, 64, 4), (64, 256, 256, 4), (128, 256, 128, 8)],
-    "FP16": [(64, 256, 128, 4), (64, 64, 64, 4), (64, 256, 256, 4), (128, 256, 128, 8)],
-    "TF32": [(64, 256, 64, 4), (64, 64, 32, 4), (64, 256, 128, 4)],
-    "FP8": [(64, 128, 256, 4), (64, 64, 128, 4), (64, 128, 512, 4)],
-    "INT8": [(64, 256, 256, 4), (64, 64, 128, 4), (128, 128, 256, 4)],
+    "BF16": [(64, 256, 128, 4), (128, 256, 128, 8), (64, 64, 64, 4), (64, 256, 256, 4)],
+    "FP16": [(64, 256, 128, 4), (128, 256, 128, 8), (64, 64, 64, 4), (64, 256, 256, 4)],
+    "TF32": [(64, 256, 64, 4), (128, 256, 64, 8), (64, 64, 32, 4), (64, 256, 128, 4)],
+    "FP8": [(64, 128, 256, 4), (128, 128, 256, 8), (64, 64, 128, 4), (64, 128, 512, 4)],
+    "INT8": [(64, 256, 256, 4), (128, 128, 256, 4), (64, 64, 128, 4)],
     "FP64": [(64, 64, 32, 4), (64, 64, 16, 4)],
 }
+EMULATED = 1.5  # times the vector rate, at most: Triton makes do without a matrix unit
 # Block, unrolling and warps.
 CHAINS = [(1024, 64, 4), (2048, 32, 8), (1024, 128, 8), (512, 128, 4)]
 
@@ -51,7 +52,21 @@ class InstructionRate(Case):
     adds_up = True
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
-        return pick_kernels(bench, _parts(bench), 1, stored)
+        return pick_kernels(bench, _parts(bench), 2, stored)
+
+    def compilations(self, choice: Mapping[str, Any]) -> Iterator[Callable[[], object]]:
+        for part, kernel in choice.items():
+            name, _, unit = part.partition("_")
+            precision, (*sizes, warps) = PRECISIONS[name], triton_options(kernel)
+            inputs = getattr(torch, "float8_e4m3fn" if name == "FP8" else precision.inputs)
+            if unit == "matrix":
+                types = (inputs, inputs, getattr(torch, precision.accumulator))
+                yield compilation(
+                    "repeat_dot", *types, *_dot_loop(precision, *sizes), True, num_warps=warps
+                )
+            else:
+                rounds = FMA_ROUNDS // sizes[1]
+                yield compilation("repeat_fma", *[inputs] * 3, rounds, *sizes, num_warps=warps)
 
     def measure(self, bench: Bench) -> Outcome:
         parts = _parts(bench)
@@ -59,9 +74,11 @@ class InstructionRate(Case):
         if not works:
             raise Skipped("; ".join(["no Triton kernel runs here", *bench.notes[:1]]))
         figures = {}
-        for part, make in () if bench.round else works.items():
+        for part, make in works.items():
             figures[f"{part}_burst"] = bench.timer.burst(make())
             figures[f"{part}_burst"].peak = _datasheet(bench, part)
+        for part in _emulated(bench, figures):
+            del works[part], figures[f"{part}_burst"]
         part = next(iter(works))
         return Outcome.of(
             bench.sustained(works[part]()),
@@ -70,6 +87,17 @@ class InstructionRate(Case):
             figures=figures,
             choice=bench.choice,
         )
+
+
+def _emulated(bench: Bench, figures: dict[str, Figure]) -> list[str]:
+    """Matrix units that the chip's table lacks, and that are no faster than its vector unit."""
+    peaks, vector = bench.slot.device.peaks, figures.get("FP32_vector_burst")
+    return [
+        f"{name}_matrix"
+        for name in TILES
+        if (burst := figures.get(f"{name}_matrix_burst")) and peaks and name not in peaks
+        if vector and burst.value < EMULATED * vector.value
+    ]
 
 
 def _datasheet(bench: Bench, part: str) -> float | None:
@@ -86,12 +114,10 @@ def _parts(bench: Bench) -> dict[str, Kernels]:
     parts: dict[str, Kernels] = {}
 
     def add(name: str, unit: str, make: Callable[..., Work], options: list[Any]) -> None:
-        # Triton emulates a unit that the chip lacks, so a known chip's table has the last word.
-        if name not in bench.vendor.lacks and (name in peaks or not peaks or unit == "vector"):
+        # Triton may run FP8 on the FP16 unit, which no rate would give away.
+        if name not in bench.vendor.lacks and (name != "FP8" or name in peaks or not peaks):
             parts[f"{name}_{unit}"] = {
-                f"triton {'x'.join(map(str, option))}": partial(
-                    make, bench, kernels, PRECISIONS[name], *option
-                )
+                triton_name(option): partial(make, bench, kernels, PRECISIONS[name], *option)
                 for option in options
             }
 
@@ -108,14 +134,19 @@ def _dots(
     a, b = random_operand(bench, precision, m, k), random_operand(bench, precision, n, k)
     total = getattr(torch, precision.accumulator)
     out = torch.empty(_programs(bench), m, n, dtype=total, device=bench.device)
+    rounds, laps, *rest = _dot_loop(precision, m, n, k)
+    arguments = (a, b, out, rounds, laps, *rest, kernels.DOT_ACCUMULATES)
+    step = partial(kernels.repeat_dot[(len(out),)], *arguments, num_warps=warps)
+    expected = a.cpu().double() @ b.cpu().double().t() * (laps * rounds)
+    return _work(step, 2 * out.numel() * k * rounds * laps, precision, out, expected)
+
+
+def _dot_loop(precision: Precision, m: int, n: int, k: int) -> tuple[Any, ...]:
+    """The arguments of `repeat_dot` that follow its tensors."""
     in_laps = precision.fast_accumulation
     depth = DOT_DEPTH // 4 if precision.name == "FP64" else DOT_DEPTH
     rounds = (FP8_LAP_DEPTH if in_laps else depth) // k
-    laps = depth // (rounds * k)
-    launch = kernels.repeat_dot[(len(out),)]
-    step = partial(launch, a, b, out, rounds, laps, 0.0, m, n, k, in_laps, num_warps=warps)
-    expected = a.cpu().double() @ b.cpu().double().t() * (laps * rounds)
-    return _work(step, 2 * out.numel() * depth, precision, out, expected)
+    return rounds, depth // (rounds * k), 0.0, m, n, k, in_laps
 
 
 def _chains(

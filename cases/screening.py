@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from chipmark.base.errors import Differs, Skipped, Wrong, describe
 from chipmark.base.measure.timing import BURST_SECONDS
-from chipmark.base.measure.work import Work
+from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.results.model import Outcome
@@ -38,11 +41,42 @@ def optional_kernel(bench: Bench, what: str) -> Iterator[None]:
         bench.notes.append(f"passed over {what}: {describe(error)[:160]}")
 
 
+def replayed(bench: Bench, step: Step) -> Step:
+    """The step without the cost of its launches, where the device has graphs. It has run once."""
+    step()
+    bench.synchronize()
+    with optional_kernel(bench, "the device's graphs"):
+        if replay := bench.vendor.graph(step):
+            return partial(_replay, replay, step)
+    return step
+
+
+def _replay(replay: Step, step: Step) -> None:
+    """`step` keeps alive the tensors of which the graph has only the addresses."""
+    replay()
+
+
 def run_checked(work: Work) -> Work:
     work.poison()
     work.step()
     work.check()
     return work
+
+
+def triton_name(options: Iterable[int]) -> str:
+    return f"triton {'x'.join(map(str, options))}"
+
+
+def triton_options(name: object) -> list[int]:
+    """Those in a Triton kernel's name. None of them in any other."""
+    match = re.fullmatch(r"triton ([\dx]+)", str(name))
+    return [int(each) for each in match[1].split("x")] if match else []
+
+
+def compilation(kernel: str, *arguments: object, **options: int) -> Callable[[], object]:
+    """For `Case.compilations`. A tensor's type stands for the tensor."""
+    kernels = import_module("chipmark.cases.triton_kernels")
+    return partial(getattr(kernels, kernel).warmup, *arguments, grid=(1,), **options)
 
 
 def pick_kernels(
@@ -52,6 +86,7 @@ def pick_kernels(
 
     The first of each part's kernels is the trusted one: if that is wrong, the device is.
     """
+    bench.ready()
     for entry in stored:
         with optional_kernel(bench, f"the {entry.origin} tuning entry"):
             for part, kernels in parts.items():
@@ -64,14 +99,14 @@ def pick_kernels(
         rates: dict[str, float] = {}
         for index, (name, make) in enumerate(kernels.items()):
             try:
-                work = run_checked(make())
+                with bench.supervisor.compiling() if name.startswith("triton") else nullcontext():
+                    work = run_checked(make())
                 rates[name] = quick_rate(bench, work) if brief > 1 or bench.tuning else 0
             except Exception as error:
                 if index == 0 and isinstance(error, Wrong):
                     raise Wrong(f"{part}: {error}") from None
-                if isinstance(error, Skipped):
-                    break
-                bench.notes.append(f"passed over {name}: {describe(error)[:160]}")
+                if not isinstance(error, Skipped):
+                    bench.notes.append(f"passed over {name}: {describe(error)[:160]}")
             if not bench.tuning and (len(rates) == brief or index >= brief):
                 break
         if rates:

@@ -1,6 +1,6 @@
 """A bench in the test's own process, for checks that need no supervisor."""
 
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import torch
 
@@ -29,7 +29,7 @@ def make_bench(case=None, vendor=None, device=None, **settings):
         vendor=vendor or Accelerator(),
         slot=Slot(rank=0, host="here", machine="here", device=device),
         settings=model.model_validate(settings),
-        supervisor=Mock(),
+        supervisor=MagicMock(),
         visible=[device],
         join=Mock(),
     )

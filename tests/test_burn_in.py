@@ -133,7 +133,15 @@ def test_a_bad_duration_is_refused(duration):
 
 def test_a_real_burn_in_finds_one_upset_in_its_second_round(cli):
     sim = {"faults": [{"do": "upset", "seed": 1, "step": 20}]}
-    done = cli("run", *"sim-square --vendor sim --for 3s --set seconds=0.1 --json".split(), sim=sim)
+    done = cli(
+        "run",
+        "sim-square",
+        "--vendor=sim",
+        "--for=3s",
+        "--set=seconds=0.1",
+        "--json",
+        sim=sim,
+    )
     (finding,) = done.result["findings"]
     assert (done.code, finding["kind"]) == (1, "wrong-data") and "round 2: " in done.err
     assert all(fact in finding["message"] for fact in ("in round 2", "seed 1", "at [7]"))

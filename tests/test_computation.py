@@ -7,10 +7,13 @@ from inprocess import Accelerator, make_bench, run_case
 from chipmark import Device, Skipped, Wrong
 from chipmark.base.errors import CaseEnded
 from chipmark.base.measure.precisions import PRECISIONS
+from chipmark.base.measure.timing import Timer
 from chipmark.cases import shapes
 from chipmark.cases.computation import Computation
 from chipmark.cases.matmul import Product, Shape
 from chipmark.cases.search import ShapeSearch
+from chipmark.cases.search_shapes import whole_wave_sizes
+from chipmark.cases.single_calls import Flush, ShapeRates, SingleCalls
 
 SMALL = {"m": 96, "n": 160, "k": 128}
 real_mm = torch.mm
@@ -193,24 +196,53 @@ def test_an_exhaustive_search_times_every_shape():
         (128, 128),
     ]
     means = [each.mean for each in outcome.shapes]
-    assert outcome.value == max(means)
+    assert outcome.figures["mean"].value == max(means)
+    assert outcome.value == outcome.figures["mamf"].value and outcome.figures["msmf"].value > 0
     assert min(means) <= outcome.figures["geomean"].value <= max(means)
 
 
 def test_a_lucky_sample_does_not_win_a_guided_search(monkeypatch):
-    from chipmark.cases.search import ShapeRates, _Search
+    lucky = iter([50, 1000])
+    monkeypatch.setattr(SingleCalls, "burst", lambda *_: ShapeRates(*[next(lucky, 50)] * 3))
+    monkeypatch.setattr(SingleCalls, "mamf", lambda *_: 100)
+    assert run_case(ShapeSearch(), Roomy(), precision="FP32", seconds=0.5).value == 100
 
-    seen = []
 
-    def rates(self, shape, runs=1):
-        self._began -= 1
-        lucky = len(seen) == 1
-        seen.append(shape)
-        rate = 1000 if lucky else 100 - 50 * (shape in seen[1:2])
-        return ShapeRates(mean=rate, median=rate, max=rate)
+def timed_as(monkeypatch, times):
+    """Single calls of a product with 1e12 operations, which take these seconds."""
+    bench = make_bench(ShapeSearch(), Roomy())
+    calls = SingleCalls(bench, PRECISIONS["FP32"], Shape(8, 8, 8), Flush(bench))
+    calls._work.amount, calls._cycle = 1e12, 0.1
+    monkeypatch.setattr(calls, "_time", times)
+    return calls
 
-    monkeypatch.setattr(_Search, "_time", rates)
-    assert run_case(ShapeSearch(), Roomy(), precision="FP32", seconds=40).value == 100
+
+def test_mamf_is_the_median_of_the_five_fastest_calls_at_the_top_clock(monkeypatch):
+    bursts = iter([(1980, [1, 2, 4, 9]), (1500, [0.1] * 4), (1930, [3, 5, 8, 9])])
+
+    def times(calls, clock):
+        megahertz, seconds = next(bursts)
+        clock.append(megahertz)
+        return seconds
+
+    assert timed_as(monkeypatch, times).mamf(3, 0, 4) == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(("late", "steady"), [(1.005, True), (1.02, False)])
+def test_msmf_leaves_out_the_settling_and_needs_a_steady_window(monkeypatch, late, steady):
+    calls = timed_as(monkeypatch, lambda calls: [0.5] * 10 + [1] * 20 + [late] * 20)
+    assert calls.msmf(1, 4) == (pytest.approx(2 / (1 + late), rel=1e-4), steady)
+
+
+def test_the_seeds_hold_the_published_sizes_of_an_h100():
+    sizes = set(whole_wave_sizes(make_bench(device=Device(index=0, name="H100", units=132))))
+    assert {(2816, 1536), (1536, 2816), (1280, 16896)} <= sizes
+
+
+def test_a_slow_device_flushes_twice_its_cache(monkeypatch):
+    bench = make_bench(vendor=Roomy(), device=Device(index=0, name="Slow", cache_bytes=6 << 20))
+    monkeypatch.setattr(Timer, "windows", lambda *_: [0.05])
+    assert Flush(bench).buffer.nbytes == 12 << 20
 
 
 def test_a_search_checks_its_products(monkeypatch):

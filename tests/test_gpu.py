@@ -10,7 +10,7 @@ from chipmark import Device
 from chipmark.base.measure.precisions import PRECISIONS
 from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.copies import Route, copying, latency
-from chipmark.cases.matmul import LAYOUTS, Product, Shape, enter_precision
+from chipmark.cases.matmul import Product, Shape, enter_precision
 from chipmark.cases.patterns import allocate, fill
 from chipmark.vendors.nvidia import Nvidia, nvml
 
@@ -26,7 +26,7 @@ def bench():
     return make_bench(vendor=vendor, device=vendor.devices()[0], iters=2)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", PRECISIONS["FP32"].layouts)
 @pytest.mark.parametrize("name", ["FP32", "INT8"])
 def test_every_cublaslt_kernel_is_right(bench, name, layout):
     enter_precision(bench, PRECISIONS[name])

@@ -38,7 +38,7 @@ def test_a_kernel_that_skips_part_of_the_buffer_is_wrong(monkeypatch, operation)
             cut = SimpleNamespace(
                 **{key: getattr(buffers, key)[:-2000] for key in ("a", "b", "out")}
             )
-            cut._work = buffers._work
+            cut._work, cut._bench = buffers._work, buffers._bench
             work.step = honest(cut, name).step
         return work
 
@@ -52,7 +52,7 @@ def test_without_a_c_compiler_torch_runs_and_is_named(monkeypatch):
         def __getitem__(self, grid):
             raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr(bandwidth, "triton_kernels", lambda _: SimpleNamespace(stream=NoCompiler()))
+    monkeypatch.setattr(bandwidth, "tuned_kernels", lambda _: SimpleNamespace(stream=NoCompiler()))
     outcome = run_case(MemoryBandwidth(), size="4MiB")
     assert {figure.kernel for figure in outcome.figures.values()} == {"torch"}
     assert "C compiler" in outcome.notes[0]

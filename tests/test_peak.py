@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 from inprocess import run_case
 
-from chipmark import Device, Skipped, Wrong
+from chipmark import Device, Figure, Skipped, Wrong
+from chipmark.base.measure.timing import Timer
 from chipmark.cases import peak
 
 DEVICE = Device(index=0, name="Test", units=1, peaks={"BF16": 1e6, "FP32": 1e6})
@@ -31,15 +32,26 @@ def kernels(monkeypatch, share_of_rounds=1.0, sick_unit=False):
             factor, offset = factor * factor, offset * factor + offset
         out[:] = value * factor + offset
 
-    stand_ins = SimpleNamespace(repeat_dot=Launch(dots), repeat_fma=Launch(chains))
+    stand_ins = SimpleNamespace(
+        repeat_dot=Launch(dots), repeat_fma=Launch(chains), DOT_ACCUMULATES=True
+    )
     monkeypatch.setattr(peak, "triton_kernels", lambda bench: stand_ins)
 
 
-def test_it_is_labelled_and_tries_only_units_that_the_chip_has(monkeypatch):
+def test_a_unit_that_the_table_lacks_counts_only_if_it_outruns_the_vector_unit(monkeypatch):
+    def burst(timer, work):
+        return Figure(value=400 if work.unit == "TOPS" else 50, unit=work.unit)
+
     kernels(monkeypatch)
+    monkeypatch.setattr(Timer, "burst", burst)
     outcome = run_case(peak.InstructionRate(), device=DEVICE)
-    assert outcome.label.startswith("instruction rate")
-    assert set(outcome.figures) == {"BF16_matrix_burst", "FP32_vector_burst", "FP64_vector_burst"}
+    assert outcome.label.startswith("instruction rate, BF16")
+    units = {"BF16_matrix", "INT8_matrix", "FP32_vector", "FP64_vector"}
+    assert set(outcome.figures) == {f"{unit}_burst" for unit in units}
+
+
+def test_screening_times_a_tile_of_128_rows_too():
+    assert all(tiles[1][0] == 128 for name, tiles in peak.TILES.items() if name != "FP64")
 
 
 @pytest.mark.parametrize("fault", [{"share_of_rounds": 0.9}, {"sick_unit": True}])
@@ -53,7 +65,9 @@ def test_without_a_compiler_it_is_skipped_with_the_reason(monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("Failed to find C compiler")
 
-    stand_ins = SimpleNamespace(repeat_dot=Launch(fail), repeat_fma=Launch(fail))
+    stand_ins = SimpleNamespace(
+        repeat_dot=Launch(fail), repeat_fma=Launch(fail), DOT_ACCUMULATES=True
+    )
     monkeypatch.setattr(peak, "triton_kernels", lambda bench: stand_ins)
     with pytest.raises(Skipped, match="C compiler"):
         run_case(peak.InstructionRate(), device=DEVICE)

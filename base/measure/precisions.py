@@ -4,10 +4,30 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure.work import Step
+
+
+class Formats(NamedTuple):
+    """Where vendors store numbers differently."""
+
+    fp8: str = "float8_e4m3fn"
+    tiled_scales: bool = False
+
+
+@dataclass
+class Operands:
+    """Of out = a @ b, as the kernel takes them."""
+
+    a: torch.Tensor
+    b: torch.Tensor
+
+    def values(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The numbers that they stand for."""
+        return self.a, self.b
 
 
 @dataclass(frozen=True)
@@ -23,14 +43,24 @@ class Precision:
     # For a faster mode of another precision, which torch's TF32 switch turns on.
     mode_of: Precision | None = None
     fast_accumulation: bool = False  # it also has a mode that sums in fewer bits
+    operator: str = "mm.out"  # that torch dispatches its product to
+    layouts: tuple[str, ...] = ("nt", "nn", "tn")  # whether A and B are stored transposed
+    peak_of: str | None = None  # another precision, whose datasheet peak holds for this one
+
+    def operands(
+        self, shape: tuple[int, int, int], layout: str, device: torch.device, formats: Formats
+    ) -> Operands:
+        (m, n, k), random = shape, partial(self.random, device=device, fp8=formats.fp8)
+        a = random((k, m)).t() if layout[0] == "t" else random((m, k))
+        return Operands(a, random((n, k)).t() if layout[1] == "t" else random((k, n)))
 
     def random(self, size: tuple[int, ...], device: torch.device, fp8: str) -> torch.Tensor:
         """`fp8` is the vendor's FP8 type."""
         dtype = getattr(torch, fp8 if self.inputs == "float8" else self.inputs)
         return torch.randn(size, dtype=getattr(torch, self.drawn), device=device).to(dtype)
 
-    def product(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, fast: bool) -> Step:
-        return partial(torch.mm, a, b, out=out)
+    def product(self, operands: Operands, out: torch.Tensor, fast: bool) -> Step:
+        return partial(torch.mm, operands.a, operands.b, out=out)
 
     def prove(self, got: torch.Tensor, expected: torch.Tensor, where: str = "") -> None:
         """Hold a device's output against float64 on the host."""
@@ -50,13 +80,13 @@ class _Integer(Precision):
     def random(self, size: tuple[int, ...], device: torch.device, fp8: str) -> torch.Tensor:
         return torch.randint(-128, 128, size, dtype=torch.int8, device=device)
 
-    def product(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, fast: bool) -> Step:
-        return partial(torch._int_mm, a, b, out=out)
+    def product(self, operands: Operands, out: torch.Tensor, fast: bool) -> Step:
+        return partial(torch._int_mm, operands.a, operands.b, out=out)
 
 
 class _Scaled(Precision):
-    def product(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, fast: bool) -> Step:
-        one = torch.ones((), device=a.device)
+    def product(self, operands: Operands, out: torch.Tensor, fast: bool) -> Step:
+        a, b, one = operands.a, operands.b, torch.ones((), device=out.device)
         scaled = partial(torch._scaled_mm, a, b, scale_a=one, scale_b=one, out_dtype=out.dtype)
         if fast:
             scaled = partial(scaled, use_fast_accum=True)
@@ -76,7 +106,18 @@ PRECISIONS = {
         Precision("TF32", "float32", "float32", 2e-3, mode_of=_FP32),
         Precision("FP16", "float16", "float16", 2e-3),
         Precision("BF16", "bfloat16", "bfloat16", 1e-2),
-        _Scaled("FP8", "float8", "bfloat16", 1e-2, fast_accumulation=True),
-        _Integer("INT8", "int8", "int32", 0, "TOPS", variance=256**2 / 12, accumulator="int32"),
+        _Scaled(
+            "FP8", "float8", "bfloat16", 1e-2, fast_accumulation=True, operator="_scaled_mm.out"
+        ),
+        _Integer(
+            "INT8",
+            "int8",
+            "int32",
+            0,
+            "TOPS",
+            variance=256**2 / 12,
+            accumulator="int32",
+            operator="_int_mm.out",
+        ),
     )
 }

@@ -20,6 +20,7 @@ DUPLEX_PIECE = MIB
 LARGEST_PIECE = 1024 * MIB  # MPI counts are 32-bit
 FOREVER = timedelta(days=20)  # deadlines are the supervisor's business
 # The libraries' own choices under-read a link by half or more. A user's setting wins.
+NCCL_TUNING = {"NCCL_NCHANNELS_PER_NET_PEER": "8"}
 MPI_TUNING = {
     "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "ring",
     "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
@@ -32,6 +33,9 @@ class Supervisor(Protocol):
     def say(self, text: str, so_far: Outcome | None = None) -> None:
         """Show progress. `so_far` is what to keep if the run is interrupted."""
 
+    def compiling(self) -> AbstractContextManager[None]:
+        """If the worker dies in here, the case is tried again without Triton."""
+
     def start_together(self) -> None:
         """Wait until the round's other tasks are ready to start too."""
 
@@ -50,6 +54,7 @@ class Bench:
     tuning: bool = False  # `chipmark tune`: search deeply
     numa_bound: bool = False
     round: int = 0  # of a burn-in. Only the first needs the figures beside the headline
+    alone: bool = True  # no other task runs on this machine
     triton: bool = False  # Triton kernels may be tried
     ready: Callable[[], object] = lambda: None  # waits for kernels that compile in the background
     notes: list[str] = field(default_factory=list)

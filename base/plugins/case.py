@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from chipmark.base.measure.precisions import Precision
@@ -11,6 +11,8 @@ from chipmark.base.plugins.slots import Round, Slot, by_host, pairs_in_turn
 from chipmark.base.results.model import Better, Component, Declaration, Outcome, Pair, Scope
 from chipmark.base.settings import units
 from chipmark.base.settings.values import GroupSettings, Settings
+
+MIN_TRITON_SECONDS = 0.2  # starting Triton takes seconds, which a quick check does not have
 
 
 class StoredChoice(NamedTuple):
@@ -90,6 +92,10 @@ class Case:
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         """Pick the `choice` that `measure` finds on its bench, trying `stored` ones first."""
         raise NotImplementedError(f"{type(self).__name__} has no `choose`")
+
+    def compilations(self, choice: Mapping[str, Any]) -> Iterable[Callable[[], object]]:
+        """Calls that compile this stored choice's kernels. They must take no device memory."""
+        return ()
 
     def schedule(self, scheduler: Scheduler) -> None:
         """Say which ranks measure when. By default, that follows from the scope."""

@@ -20,6 +20,8 @@ from chipmark.base.plugins.stacks import has_module
 from chipmark.base.results.model import Device, Topology
 from chipmark.base.results.sensors import Reading
 
+# Takes queries, keys and values as [batch, heads, tokens, size], and whether the mask is causal.
+Attention = Callable[["torch.Tensor", "torch.Tensor", "torch.Tensor", bool], "torch.Tensor"]
 DEFAULTED = ("m", "n", "k", "backend")  # the keys that `defaults` may give
 
 
@@ -38,8 +40,10 @@ class Vendor:
     visible_variables: Sequence[str] = ()
     lacks: Mapping[str, str] = {}  # precision: why it must not even be tried
     fp8: str = "float8_e4m3fn"  # its FP8 type, by torch's name
+    tiled_scales: bool = False  # MX and NVFP4 scales are stored in cuBLAS's tiles
     tile: tuple[int, int] = (128, 256)  # the output block that one unit works on
     repeatable: bool = False  # its kernels give the same bits each time, so one bit is a fault
+    published: Mapping[tuple[str, str], tuple[int, int]] = {}  # chip, precision: MAMF and MSMF
     sensor_seconds: float = 0.05  # the pause between readings
 
     # Host hooks. They run before the environment is set up, and must not import torch.
@@ -183,6 +187,24 @@ class Vendor:
     ) -> Mapping[str, Step]:
         """More ways to compute `out = a @ b`, by name, likeliest first. They face torch's check."""
         return {}
+
+    def attention_kernels(self) -> Mapping[str, Attention]:
+        """More ways to compute attention, by name. They must support autograd."""
+        return {}
+
+    def emulates(self, precision: str) -> bool:
+        """Whether products in this precision run, but on the arithmetic of another."""
+        return False
+
+    def graph(self, step: Step) -> Step | None:
+        """A replay of the step's kernels, which spares their launches. None where there is none."""
+        if self.device_type != "cuda":
+            return None
+        graph = self.module.CUDAGraph()
+        with self.module.graph(graph):
+            step()
+        replay: Step = graph.replay
+        return replay
 
     def free_memory(self, device: Device) -> int:
         if self.shared_memory:

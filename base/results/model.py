@@ -186,6 +186,7 @@ class Outcome(Record):
     peak: float | None = None
     disturbed: str | None = None  # by what, if a second try was too
     checked: Checked | None = None  # the first two mean bit for bit
+    emulated: bool = False  # software stands in for arithmetic that the chip lacks
     figures: dict[str, Figure] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
     choice: dict[str, Any] | None = None  # what screening or tuning picked

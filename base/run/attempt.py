@@ -28,6 +28,7 @@ class Task:
     choice: dict[str, Any] = field(default_factory=dict)
     is_pair: bool = False
     without_triton: bool = False
+    died_compiling: bool = False  # its worker did, while it tried a Triton kernel
 
 
 @dataclass(eq=False)
@@ -79,6 +80,7 @@ class Attempt:
         waiting = self.unanswered
         for slot, worker in sorted(waiting, key=lambda place: place[1].end is None):
             if worker.ended:
+                self.task.died_compiling = bool(worker.end and worker.end.compiling)
                 return Outcome(status="error", reason=f"{slot} {worker.ended}"), [slot]
 
         def timeout(slots: list[Slot], what: str) -> tuple[Outcome, list[Slot]]:

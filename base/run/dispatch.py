@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,7 +62,7 @@ class Dispatcher:
         connections = self.workers.connections
         workers = self.supply.ensure_started([s for task in tasks for s in task.slots], self.job)
         running: dict[int, Attempt] = {}
-        again = []
+        again, busy = [], Counter(task.slots[0].machine for task in tasks)
         try:
             for task in tasks:
                 own = [workers[slot.rank] for slot in task.slots]
@@ -71,7 +72,9 @@ class Dispatcher:
                     continue
                 number, timeout = next(_task_numbers), self.job.settings.timeout
                 running[number] = Attempt(number, task, own, timeout, connections.clock.read())
-                self._send(running[number], settings, start_together=len(tasks) > 1)
+                self._send(
+                    running[number], settings, len(tasks) > 1, busy[task.slots[0].machine] == 1
+                )
             for attempt, together in _Watch(connections, running, partial(self._hear, keep)):
                 if attempt.ended_with_its_launch and not last_try:
                     again.append(attempt.task)
@@ -108,7 +111,9 @@ class Dispatcher:
             if answer is None or answer.needs_restart:
                 self.workers.connections.dismiss(worker, "failed earlier in this case")
 
-    def _send(self, attempt: Attempt, settings: dict[str, Any], start_together: bool) -> None:
+    def _send(
+        self, attempt: Attempt, settings: dict[str, Any], start_together: bool, alone: bool
+    ) -> None:
         task = attempt.task
         one_machine = len({slot.machine for slot in task.slots}) == 1
         for position, (slot, worker) in enumerate(zip(task.slots, attempt.workers, strict=True)):
@@ -127,6 +132,7 @@ class Dispatcher:
                 choice=task.choice,
                 start_together=start_together,
                 tuning=self.tuning,
+                alone=alone,
                 round=self.job.round,
                 without_triton=task.without_triton,
                 ports=self.errors.ports.get(slot.rank, []),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,7 @@ class Execution:
     vendor: Vendor
     connection: AgentConnection
     world: Any  # MPI's, if this worker has joined it
+    compiled: Callable[[], object]  # waits for the kernels that compile in the background
     _started_together: bool = False
 
     def expect(self, seconds: float) -> None:
@@ -38,6 +40,14 @@ class Execution:
 
     def say(self, text: str, so_far: Outcome | None = None) -> None:
         self.connection.send(messages.Say(**self._ids, text=text, so_far=so_far))
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.connection.send(messages.Risk(text="while it tried a kernel", compiling=True))
+        try:
+            yield
+        finally:
+            self.connection.send(messages.Risk())
 
     def start_together(self) -> None:
         if self.task.start_together and not self._started_together:
@@ -109,6 +119,8 @@ class Execution:
             tuning=task.tuning,
             numa_bound=numa_bound,
             round=task.round,
+            alone=task.alone,
+            ready=self.compiled,
             triton=self.vendor.device_type != "cpu" and not task.without_triton,
         )
 

@@ -87,6 +87,11 @@ def form_group(bench: Bench, ranks: Ranks, address: str, world: Any) -> Group:
     settings: dict[str, Any] = {"backend": backend}
     transport: transports.Transport
     if backend != "mpi":
+        if backend == "nccl":
+            settings["nccl"] = {
+                name: os.environ.setdefault(name, value)
+                for name, value in transports.NCCL_TUNING.items()
+            }
         transport = transports.TorchTransport(backend, ranks.store, ranks.rank, ranks.size)
         direct = backend != "gloo" or vendor.device_type == "cpu"
     elif world is None:

@@ -43,6 +43,7 @@ class Boot(Message):
     variables: dict[str, str] = {}
     chips: list[Chip] = []
     plugins: list[str] = []
+    to_compile: list[str] = []  # cases
     directory: str = "."
     address: str | None = None  # this host's, on the network that the data is to take
     mpi: bool = False  # it joins MPI
@@ -137,6 +138,7 @@ class Hello(WorkerMessage):
 class Ended(WorkerMessage):
     reason: str
     refused: bool = False  # over a mistake in the command
+    compiling: bool = False  # it was trying a kernel for the first time
 
 
 class TaskMessage(WorkerMessage):
@@ -157,6 +159,7 @@ class Run(TaskMessage):
     start_together: bool
     tuning: bool
     round: int = 0
+    alone: bool = True  # no other task runs on its machine
     without_triton: bool = False
     ports: list[str] = []  # those of its host whose counters this worker reads
 
@@ -221,3 +224,4 @@ class Expect(Message):
 
 class Risk(Message):
     text: str | None = None  # the likely cause, should the worker die now
+    compiling: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 
 from chipmark.base.errors import UsageError, nearest, unknown
 from chipmark.base.files import read_text
-from chipmark.base.plugins.case import Case
+from chipmark.base.plugins.case import MIN_TRITON_SECONDS, Case
 from chipmark.base.plugins.chips import Chip, chips_from_env
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.results.model import Declaration
@@ -83,6 +83,11 @@ class Plan:
             variables=self.variables | job.variables,
             chips=self.chips,
             plugins=list(self.plugins),
+            to_compile=[
+                each.case.name
+                for each in self.jobs
+                if each.case.screens and each.settings.seconds >= MIN_TRITON_SECONDS
+            ],
             directory=str(Path.cwd()),
             address=address,
         )

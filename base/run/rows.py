@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from chipmark.base.measure.figures import significant
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import Declaration, Device, Figure, Outcome, Row
+from chipmark.base.results.sensors import Level
 from chipmark.base.run.plan import Job
 from chipmark.base.settings import units
 
@@ -39,8 +40,8 @@ def make_row(job: Job, slots: Sequence[Slot], outcome: Outcome) -> Row:
             row.notes = [*row.notes, NOT_EVERY_STEP]
         row.approximate = first.device.approximate
         _hold_against_peaks(row, first.device)
-    if row.status == "ok":
-        _add_per_watt(row)
+    if row.status == "ok" and first.device.dies == 1:  # dies share their card's power
+        _add_per_watt(row, row.value, row.telemetry.power_w if row.telemetry else None)
     return row
 
 
@@ -81,11 +82,19 @@ def _hold_against_peaks(row: Row, device: Device) -> None:
         row.percent_of_peak = round(100 * row.speed(row.value) / row.speed(row.peak), 1)
 
 
-def _add_per_watt(row: Row) -> None:
-    power = row.telemetry and row.telemetry.power_w and row.telemetry.power_w.mean
+def _add_per_watt(row: Row, value: float | None, power: Level | None) -> None:
     long_enough = (row.seconds or 0) >= PER_WATT_SECONDS
-    if power and row.value and units.per_second(row.unit or "") and long_enough and not row.shared:
-        row.figures["per_watt"] = Figure(value=significant(row.value / power), unit=f"{row.unit}/W")
+    if (
+        power
+        and power.mean
+        and value
+        and units.per_second(row.unit or "")
+        and long_enough
+        and not row.shared
+    ):
+        row.figures["per_watt"] = Figure(
+            value=significant(value / power.mean), unit=f"{row.unit}/W"
+        )
 
 
 def add_card_totals(slots: Sequence[Slot], rows: Mapping[int, Row]) -> Iterator[Row]:
@@ -103,4 +112,8 @@ def add_card_totals(slots: Sequence[Slot], rows: Mapping[int, Row]) -> Iterator[
                 unit=first.unit or "",
                 peak=first.peak and first.peak * len(dies),
             )
-            yield first
+            for die in dies:
+                rows[die.rank].figures.pop("per_watt", None)
+            card_power = first.telemetry.card_power_w if first.telemetry else None
+            _add_per_watt(first, first.figures["card_total"].value, card_power)
+            yield from (rows[die.rank] for die in dies)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal
 
 from chipmark.base.diagnosis.evidence import is_long
@@ -206,19 +206,34 @@ class CaseScheduler:
     def _screen(self, tasks: dict[int, Task]) -> dict[int, list[str]]:
         """Every device screens. Like chips then all run the choice of the fastest among them."""
         screened: list[tuple[Slot, Outcome]] = []
+        crashes: dict[int, Outcome] = {}
+
+        def kind(slot: Slot) -> Hashable:
+            return slot.device.name, slot.sharers, slot.rank in crashes
 
         def keep(task: Task, outcome: Outcome) -> None:
             if outcome.status == "ok":
                 screened.append((task.slots[0], outcome))
+            elif task.died_compiling and not task.without_triton:
+                tasks[task.slots[0].rank].without_triton = True
+                crashes[task.slots[0].rank] = outcome
             else:
-                self._record(task.slots, outcome)
+                crash = crashes.get(task.slots[0].rank) if outcome.status == "skipped" else None
+                self._record(task.slots, crash or outcome)
                 del tasks[task.slots[0].rank]
 
         self._dispatch([Task([s], "choose", self._stored(s)) for s in self.slots], keep, None)
+        again = [
+            Task([s], "choose", [], without_triton=True) for s in self.slots if s.rank in crashes
+        ]
+        self._dispatch(again, keep, None)
+        for slot, outcome in screened:
+            if crash := crashes.get(slot.rank):
+                outcome.notes.append(f"used only torch's kernels: with Triton, {crash.reason}")
         screened.sort(key=lambda pair: (pair[1].value or 0, pair[0].rank))
-        best = {(slot.device.name, slot.sharers): each.choice or {} for slot, each in screened}
+        best = {kind(slot): each.choice or {} for slot, each in screened}
         for slot, _ in screened:
-            tasks[slot.rank].choice = best[slot.device.name, slot.sharers]
+            tasks[slot.rank].choice = best[kind(slot)]
         return {slot.rank: outcome.notes for slot, outcome in screened}
 
     def _keep_figures(self, task: Task, outcome: Outcome) -> None:

@@ -19,6 +19,7 @@ from chipmark.base.results.model import Host
 from chipmark.base.run import groups, messages
 from chipmark.base.run.agent_connection import AgentConnection
 from chipmark.base.run.boot import enter_environment
+from chipmark.base.run.compiling import Compiler
 from chipmark.base.run.counter_watch import CounterWatch
 from chipmark.base.run.execution import Execution
 from chipmark.base.run.inventory import describe_host
@@ -93,10 +94,14 @@ class Worker:
         self._connection.early.clear()
         if self._numa_bound is None:
             self._numa_bound = _take_device(self._vendor, task.slot)
+            later = filter(None, map(self._registry.cases.get, self._boot.to_compile))
+            self._compiler = Compiler(self._vendor, task.slot, later, self._host.software)
         case = self._registry.cases.get(task.case)
         if case is None:
             raise CaseEnded(f"has no case {task.case}: install its plugin on every host")
-        self._execution = Execution(task, case, self._vendor, self._connection, self._world)
+        self._execution = Execution(
+            task, case, self._vendor, self._connection, self._world, self._compiler.wait
+        )
         with self._counters.during(task):
             finished = self._execution.run(self._host.devices, self._numa_bound)
         if not finished.needs_restart:

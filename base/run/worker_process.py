@@ -29,7 +29,7 @@ class WorkerProcess:
         self.invitation: messages.Invitation | None = None  # as it came through MPI
         self.booted = self._started = False
         self._ended: messages.Ended | None = None
-        self._risk: str | None = None
+        self._risk = messages.Risk()
         self._task: int | None = None
         self._progress, self._heard, self._busy_until = 0, clock.now, 0.0
         self._last_lines: deque[str] = deque(maxlen=40)
@@ -102,8 +102,8 @@ class WorkerProcess:
                 self._progress = progress
             case messages.Expect(seconds=seconds):
                 self._busy_until = max(self._busy_until, self._clock.now + seconds)
-            case messages.Risk(text=text):
-                self._risk = text
+            case messages.Risk() as risk:
+                self._risk = risk
             case messages.Ended() as ended:
                 self._ended = ended
 
@@ -122,7 +122,8 @@ class WorkerProcess:
     def ending(self) -> messages.Ended:
         """Once the process has ended, and all that it wrote has been read."""
         how = describe_exit(self.process.returncode, self._last_lines)
-        ended = self._ended or messages.Ended(reason=" ".join(filter(None, [how, self._risk])))
+        ended = self._ended or messages.Ended(reason=" ".join(filter(None, [how, self._risk.text])))
+        ended.compiling = self._risk.compiling
         ended.worker = self.start.worker if self.start else 0
         return ended
 

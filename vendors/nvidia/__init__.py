@@ -25,6 +25,14 @@ class Nvidia(Vendor):
     backend = "nccl"
     mpi_query = "MPIX_Query_cuda_support"
     visible_variables = ("CUDA_VISIBLE_DEVICES",)
+    # From the table in Stas Bekman's ml-engineering, measured with mamf-finder 4.
+    published = {
+        ("H100 SXM", "BF16"): (853, 786),
+        ("H100 SXM", "FP8"): (1535, 1364),
+        ("H200 SXM", "BF16"): (850, 755),
+        ("H200 SXM", "FP8"): (1525, 1354),
+    }
+    tiled_scales = True
     repeatable = True  # as cuBLAS promises on one stream
 
     def detect(self) -> bool:

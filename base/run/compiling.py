@@ -1,0 +1,46 @@
+"""Compiling the kernels of later cases in threads, while the first case sets up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+
+from chipmark.base import machine
+from chipmark.base.plugins.case import Case
+from chipmark.base.plugins.slots import Slot
+from chipmark.base.plugins.vendor import Vendor
+from chipmark.base.run.tuning import look_up
+
+PATIENCE_SECONDS = 30
+
+
+class Compiler:
+    """Only choices that were stored with this very software: a compiler may abort on others.
+
+    A failure here is ignored. The case meets it again, and reports it.
+    """
+
+    def __init__(
+        self, vendor: Vendor, slot: Slot, cases: Iterable[Case], software: dict[str, str]
+    ) -> None:
+        self._pending: list[Future[object]] = []
+        if vendor.device_type == "cpu":
+            return
+        threads = max(int(machine.cpu_quota() / slot.neighbours), 1)
+        own_device = partial(vendor.module.set_device, slot.device.index)
+        self._pool = ThreadPoolExecutor(threads, initializer=own_device)
+        for case in cases:
+            stored = look_up(vendor, slot.device.name, case.name, software, lambda _: None)
+            if stored and stored[0].same_software:
+                calls = partial(case.compilations, stored[0].choice)
+                self._pending.append(self._pool.submit(self._submit_all, calls))
+
+    def wait(self) -> None:
+        """Before anything is timed: a compiler would keep the interpreter from launching work."""
+        while self._pending:
+            wait([self._pending.pop(0)], PATIENCE_SECONDS)
+
+    def _submit_all(self, calls: Callable[[], Iterable[Callable[[], object]]]) -> None:
+        for call in calls():
+            self._pending.append(self._pool.submit(call))
