@@ -13,9 +13,15 @@ from chipmark.base.measure.sustained import PERIOD_SECONDS
 from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import StoredChoice
-from chipmark.base.plugins.vendor import Attention
-from chipmark.base.results.model import Outcome
-from chipmark.cases.attention_kernels import attention_kernels, backward, fastest, require_close
+from chipmark.base.plugins.vendor import Attention, Vendor
+from chipmark.base.results.model import Device, Outcome
+from chipmark.cases.attention_kernels import (
+    attention_kernels,
+    backward,
+    by_torch,
+    fastest,
+    require_close,
+)
 from chipmark.cases.exams import BF16, FULL, ModelCase, exam_label, pick_exam
 from chipmark.cases.matmul import enter_precision, poison, random_operand
 from chipmark.cases.probing import on_the_device, skip_if_lacking
@@ -52,6 +58,14 @@ class ModelAttention(ModelCase):
     summary = "causal attention in BF16, forward"
     unit = "TFLOPS"
     component = "compute"
+
+    def warm_up(self, vendor: Vendor, device: Device) -> None:
+        """cuDNN takes seconds over its first forward and backward pass."""
+        size, place = (*EXAMS["medium"], HEAD_SIZE), vendor.torch_device(device)
+        q, k, v = (
+            torch.ones(size, dtype=torch.bfloat16, device=place).requires_grad_() for _ in "qkv"
+        )
+        backward(by_torch(q, k, v, True), q.detach(), (q, k, v))()
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         largest, speed = pick_exam(bench, EXAMS)

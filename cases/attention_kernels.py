@@ -21,7 +21,7 @@ BACK_ENDS = {"cuDNN": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}
 
 def attention_kernels(bench: Bench) -> dict[str, Attention]:
     """torch's own choice comes first."""
-    kernels: dict[str, Attention] = {TORCH: _by_torch}
+    kernels: dict[str, Attention] = {TORCH: by_torch}
     if bench.vendor.device_type != "cpu" and hasattr(torch.nn, "attention"):  # from torch 2.3
         module = import_module("torch.nn.attention")
         for name, member in BACK_ENDS.items():
@@ -32,7 +32,7 @@ def attention_kernels(bench: Bench) -> dict[str, Attention]:
     return kernels
 
 
-def _by_torch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+def by_torch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
     attend: Any = torch.nn.functional.scaled_dot_product_attention
     groups = q.shape[1] // k.shape[1]
     if groups > 1 and q.is_cuda and torch.__version__ >= "2.5" and q.dtype != torch.float32:
@@ -47,7 +47,7 @@ def _forced(
     back_end: Callable[[], Any], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
 ) -> torch.Tensor:
     with back_end():
-        return _by_torch(q, k, v, causal)
+        return by_torch(q, k, v, causal)
 
 
 def fastest(bench: Bench, make: Callable[[Attention], Work]) -> str:

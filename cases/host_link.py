@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from chipmark.base import machine
 from chipmark.base.errors import Skipped
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Scheduler
 from chipmark.base.plugins.slots import one_per_machine
-from chipmark.base.results.model import Outcome
+from chipmark.base.plugins.vendor import Vendor
+from chipmark.base.results.model import Device, Outcome
 from chipmark.base.settings.values import MIB, Seconds
 from chipmark.cases import patterns
 from chipmark.cases.copies import Route, copying, latency
@@ -37,6 +39,11 @@ class HostLink(SizedCase):
         scheduler.measure_devices(turns, seconds=seconds)
         if len(turns) > 1:
             scheduler.add_figures("measure_with_the_others", seconds)
+
+    def warm_up(self, vendor: Vendor, device: Device) -> None:
+        """Pinning is slow, and torch keeps pinned memory once it has it."""
+        if not vendor.shared_memory and machine.free_memory() > 64 * DEFAULT_BYTES:
+            _ = [vendor.pinned(DEFAULT_BYTES) for _ in range(2)]
 
     def measure(self, bench: Bench) -> Outcome:
         vendor, timer = bench.vendor, bench.host_timer()

@@ -76,7 +76,7 @@ def triton_options(name: object) -> list[int]:
 def compilation(kernel: str, *arguments: object, **options: int) -> Callable[[], object]:
     """For `Case.compilations`. A tensor's type stands for the tensor."""
     kernels = import_module("chipmark.cases.triton_kernels")
-    return partial(getattr(kernels, kernel).warmup, *arguments, grid=(1,), **options)
+    return partial(kernels.compile_ahead, getattr(kernels, kernel), *arguments, **options)
 
 
 def pick_kernels(

@@ -1,11 +1,18 @@
 """Portable Triton kernels. Imported only in a worker, and only where Triton is installed."""
 
 import inspect
+from typing import Any
 
 import triton
 import triton.language as tl
 
 DOT_ACCUMULATES = "acc" in inspect.signature(tl.dot).parameters
+
+
+def compile_ahead(kernel: Any, *arguments: object, **options: int) -> None:
+    compiled = kernel.warmup(*arguments, grid=(1,), **options)
+    # Otherwise the first launch would run the C compiler for its launcher.
+    triton.runtime.driver.active.launcher_cls(compiled.src, compiled.metadata)
 
 
 @triton.jit

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from chipmark.base.measure.precisions import Precision
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.slots import Round, Slot, by_host, pairs_in_turn
-from chipmark.base.results.model import Better, Component, Declaration, Outcome, Pair, Scope
+from chipmark.base.plugins.vendor import Vendor
+from chipmark.base.results.model import Better, Component, Declaration, Device, Outcome, Pair, Scope
 from chipmark.base.settings import units
 from chipmark.base.settings.values import GroupSettings, Settings
 
@@ -96,6 +97,9 @@ class Case:
     def compilations(self, choice: Mapping[str, Any]) -> Iterable[Callable[[], object]]:
         """Calls that compile this stored choice's kernels. They must take no device memory."""
         return ()
+
+    def warm_up(self, vendor: Vendor, device: Device) -> None:
+        """Load what is slow to load. It runs in a thread, before anything is timed."""
 
     def schedule(self, scheduler: Scheduler) -> None:
         """Say which ranks measure when. By default, that follows from the scope."""

@@ -1,8 +1,8 @@
-"""Compiling the kernels of later cases in threads, while the first case sets up."""
+"""Getting later cases ready in threads, while the first case sets up."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
@@ -16,28 +16,34 @@ PATIENCE_SECONDS = 30
 
 
 class Compiler:
-    """Only choices that were stored with this very software: a compiler may abort on others.
+    """Only for choices that were stored with this very software: a compiler may abort on others.
 
     A failure here is ignored. The case meets it again, and reports it.
     """
 
     def __init__(
-        self, vendor: Vendor, slot: Slot, cases: Iterable[Case], software: dict[str, str]
+        self, vendor: Vendor, slot: Slot, cases: Sequence[Case], software: dict[str, str]
     ) -> None:
         self._pending: list[Future[object]] = []
+        self._warm_ups: list[Callable[[], object]] = []
         if vendor.device_type == "cpu":
             return
         threads = max(int(machine.cpu_quota() / slot.neighbours), 1)
-        own_device = partial(vendor.module.set_device, slot.device.index)
-        self._pool = ThreadPoolExecutor(threads, initializer=own_device)
+        self._pool = ThreadPoolExecutor(
+            threads, initializer=lambda: vendor.module.set_device(slot.device.index)
+        )
         for case in cases:
             stored = look_up(vendor, slot.device.name, case.name, software, lambda _: None)
             if stored and stored[0].same_software:
                 calls = partial(case.compilations, stored[0].choice)
                 self._pending.append(self._pool.submit(self._submit_all, calls))
+        if self._pending:
+            self._warm_ups = [partial(case.warm_up, vendor, slot.device) for case in cases]
 
     def wait(self) -> None:
         """Before anything is timed: a compiler would keep the interpreter from launching work."""
+        while self._warm_ups:  # only now, since they take memory that capacity is to count
+            self._pending.append(self._pool.submit(self._warm_ups.pop(0)))
         while self._pending:
             wait([self._pending.pop(0)], PATIENCE_SECONDS)
 

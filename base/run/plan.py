@@ -84,9 +84,7 @@ class Plan:
             chips=self.chips,
             plugins=list(self.plugins),
             to_compile=[
-                each.case.name
-                for each in self.jobs
-                if each.case.screens and each.settings.seconds >= MIN_TRITON_SECONDS
+                each.case.name for each in self.jobs if each.settings.seconds >= MIN_TRITON_SECONDS
             ],
             directory=str(Path.cwd()),
             address=address,

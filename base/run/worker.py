@@ -94,7 +94,7 @@ class Worker:
         self._connection.early.clear()
         if self._numa_bound is None:
             self._numa_bound = _take_device(self._vendor, task.slot)
-            later = filter(None, map(self._registry.cases.get, self._boot.to_compile))
+            later = [*filter(None, map(self._registry.cases.get, self._boot.to_compile))]
             self._compiler = Compiler(self._vendor, task.slot, later, self._host.software)
         case = self._registry.cases.get(task.case)
         if case is None:
