@@ -1,5 +1,6 @@
 """Reading users' files, and writing ours so that no crash leaves half of one."""
 
+import io
 import os
 import secrets
 import shutil
@@ -7,27 +8,55 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import webencodings
+
 from chipmark.base.errors import UsageError
+
+UNREADABLE = "\ufffd"  # what `decode` leaves of a byte that is not UTF-8
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
-        too_large = path.stat().st_size > limit
+        if path.stat().st_size > limit:
+            raise _too_large(path, limit)
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            data = b"" if too_large else file.read(limit + 1)
+            return read_within(file, limit, path)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if too_large or len(data) > limit:
-        raise UsageError(f"{path}: larger than the limit of {limit // 1024:,} KiB")
-    return data
+
+
+def read_within(file: io.BufferedIOBase, limit: int, path: Path) -> bytes:
+    """Piece by piece: a pipe has no size, and one read would reserve memory for the whole limit."""
+    data = io.BytesIO()
+    while piece := file.read(1 << 20):
+        data.write(piece)
+        if data.tell() > limit:
+            raise _too_large(path, limit)
+    return data.getvalue()
+
+
+def _too_large(path: Path, limit: int) -> UsageError:
+    return UsageError(f"{path}: larger than the limit of {limit // 1024:,} KiB")
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or what a byte order mark says. Other bytes do no harm in a comment."""
+    text: str = webencodings.decode(data, "utf-8")[0]
+    return text
 
 
 def read_text(path: Path, limit: int) -> str:
-    try:
-        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    text = decode(read_bytes(path, limit))
+    if "\0" in text:
+        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_readable(text: str, where: str) -> str:
+    """For the parts of a file that count."""
+    if UNREADABLE in text:
+        raise UsageError(f"{where}: not UTF-8 text; save the file as UTF-8")
+    return text
 
 
 def write_whole(path: Path, *parts: bytes) -> None:
@@ -76,3 +105,10 @@ def _check_replaceable(path: Path, inputs: Iterable[Path]) -> None:
 
 def _is_among(path: Path, others: Iterable[Path]) -> bool:
     return any(other.exists() and path.samefile(other) for other in others)
+
+
+def save_text(path: Path, text: str) -> None:
+    try:
+        write_whole(path, text.encode())
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

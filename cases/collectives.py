@@ -10,7 +10,7 @@ from chipmark.base.measure.figures import significant
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Scheduler
 from chipmark.base.results.model import Figure, Outcome, Point
-from chipmark.base.settings.values import KIB, Seconds
+from chipmark.base.settings.values import KIB, Seconds, Settings
 from chipmark.cases.collective_work import BUS_FACTORS, collective
 from chipmark.cases.links import (
     MAX_COLLECTIVE_BYTES,
@@ -105,6 +105,9 @@ class Collectives(LinkCase):
     axes = {"operation": "", "bytes": "B"}
     swept = "bus_bandwidth"
     by_default = False
+
+    def timed_seconds(self, settings: Settings, seconds: float) -> float:
+        return SWEEP_POINTS * (seconds + 1)
 
     def schedule(self, scheduler: Scheduler) -> None:
         if scheduler.has_two(scheduler.slots, "ranks"):

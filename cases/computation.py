@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from chipmark.base.measure.precisions import PRECISIONS, Precision
 from chipmark.base.measure.sustained import PERIOD_SECONDS
@@ -20,9 +22,9 @@ NEVER_RUN = ("MXFP8", "MXFP4", "NVFP4")
 
 class MatmulSettings(Settings):
     seconds: Seconds = PERIOD_SECONDS
-    m: Count | None = None
-    n: Count | None = None
-    k: Count | None = None
+    m: Annotated[Count | None, Field(description="rows of the output")] = None
+    n: Annotated[Count | None, Field(description="columns of the output")] = None
+    k: Annotated[Count | None, Field(description="the inner size")] = None
 
 
 class Computation(Case):

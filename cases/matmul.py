@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
@@ -27,7 +27,9 @@ def _known_precision(name: str) -> str:
     return name.strip().upper()
 
 
-PrecisionName = Annotated[str, AfterValidator(_known_precision)]
+PrecisionName = Annotated[
+    str, AfterValidator(_known_precision), Field(description=", ".join(PRECISIONS))
+]
 
 
 def enter_precision(bench: Bench, precision: Precision) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from chipmark.base.errors import Skipped
 from chipmark.base.measure.figures import significant
@@ -51,7 +51,10 @@ def _parse(value: Any) -> list[str]:
 class OwnShapesSettings(Settings):
     seconds: Seconds = PERIOD_SECONDS  # for each shape
     precision: PrecisionName = "BF16"
-    shapes: Annotated[list[str], BeforeValidator(_parse)] | None = None
+    shapes: Annotated[
+        Annotated[list[str], BeforeValidator(_parse)] | None,
+        Field(description="a list of MxNxK or NAME:MxNxK"),
+    ] = None
 
 
 class OwnShapes(Case):
@@ -62,6 +65,10 @@ class OwnShapes(Case):
     component = "compute"
     axes = {"shape": ""}
     by_default = False
+
+    def timed_seconds(self, settings: Settings, seconds: float) -> float:
+        assert isinstance(settings, OwnShapesSettings)
+        return (seconds + 1) * len(settings.shapes or ())
 
     def describe_workload(self, settings: Mapping[str, Any]) -> str:
         return f"{counted(len(settings.get('shapes') or ()), 'shape')}, {settings.get('precision')}"

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Scheduler
 from chipmark.base.plugins.slots import Round, Slot, by_host, like_devices
 from chipmark.base.results.model import Outcome, Pair
-from chipmark.base.settings.values import Count, Seconds
+from chipmark.base.settings.values import Count, Seconds, lower_case
 from chipmark.cases.links import LinkCase, LinkSettings, bidirectional
 from chipmark.cases.p2p_pair import measure_pair
 from chipmark.cases.sizes import flagperf_counterpart
@@ -27,7 +27,11 @@ class InHostSettings(LinkSettings):
 
 class BetweenHostsSettings(LinkSettings):
     seconds: Seconds = 1.5
-    rounds: Annotated[Count | Literal["all"], BeforeValidator(lambda x: str(x).lower())] = 3
+    rounds: Annotated[
+        Count | Literal["all"],
+        BeforeValidator(lower_case),
+        Field(description="partners for each host, or `all`"),
+    ] = 3
 
 
 class _P2P(LinkCase):

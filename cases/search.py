@@ -10,7 +10,7 @@ from contextlib import suppress
 from statistics import fmean, geometric_mean
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from chipmark.base.errors import Skipped
 from chipmark.base.measure.figures import significant
@@ -68,9 +68,9 @@ Sizes = Annotated[list[Count], BeforeValidator(_parse_sizes)] | None
 class SearchSettings(Settings):
     seconds: Seconds = FULL_SECONDS
     precision: PrecisionName = "BF16"
-    m: Sizes = None
-    n: Sizes = None
-    k: Sizes = None
+    m: Annotated[Sizes, Field(description="a list, or start:stop:step")] = None
+    n: Annotated[Sizes, Field(description="a list, or start:stop:step")] = None
+    k: Annotated[Sizes, Field(description="a list, or start:stop:step")] = None
 
     @model_validator(mode="after")
     def _bounded(self) -> SearchSettings:
@@ -92,6 +92,11 @@ class ShapeSearch(Case):
 
     def measure(self, bench: Bench) -> Outcome:
         return _Search(bench, bench.settings_as(SearchSettings)).run()
+
+    def timed_seconds(self, settings: Settings, seconds: float) -> float:
+        assert isinstance(settings, SearchSettings)
+        grid = math.prod(len(sizes or ()) for sizes in (settings.m, settings.n, settings.k))
+        return seconds + SLOW_GRID_SECONDS * grid
 
     def describe_workload(self, settings: Mapping[str, Any]) -> str:
         return describe_product(settings)

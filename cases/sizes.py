@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, FlagPerf
@@ -16,7 +18,7 @@ def flagperf_counterpart(label: str) -> FlagPerf:
 
 
 class SizedSettings(Settings):
-    size: Size | None = None
+    size: Annotated[Size | None, Field(description="of a buffer or message, such as 256MiB")] = None
 
 
 def given_size(bench: Bench) -> int | None:

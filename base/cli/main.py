@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from chipmark.base.cli import catalogue, reporting, running, vendor_tools
+from chipmark.base.cli import catalogue, health, reporting, running, vendor_tools
 from chipmark.base.cli.streams import tell
 from chipmark.base.errors import RunStopped, UsageError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(running.run)
+app.command("health")(health.health)
 app.command("tune")(running.tune)
 app.command("report")(reporting.report)
 app.command("compare")(reporting.compare)
@@ -47,7 +48,16 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="chipmark")
+        try:
+            app(prog_name="chipmark")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()  # here, a full disk gets a message
+    except OSError as error:
+        gone = isinstance(error, FileNotFoundError) and error.filename is None
+        cause = "the working directory does not exist" if gone else error.strerror or error
+        tell(f"chipmark: {error.filename}: {cause}" if error.filename else f"chipmark: {cause}")
+        sys.exit(2)
     except (UsageError, RunStopped) as error:
         tell(f"chipmark: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

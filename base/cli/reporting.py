@@ -2,98 +2,104 @@
 
 import gc
 import sys
-from enum import Enum
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from chipmark.base.cli import options
+from chipmark.base.cli.streams import write_out
 from chipmark.base.errors import UsageError
+from chipmark.base.reports.formats import COMPARISON_FORMATS, FORMATS, format_for
 
-
-class Format(str, Enum):
-    """Each is a module of base/reports, with a function `as_<name>`."""
-
-    table = "table"
-    csv = "csv"
-    markdown = "markdown"
-    html = "html"
-    junit = "junit"
-    flagperf = "flagperf"
-
-
-SUFFIXES = {".csv": Format.csv, ".md": Format.markdown, ".html": Format.html, ".xml": Format.junit}
+BY_ENDING = "Default: by the ending of --out, or table."
 
 
 def report(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A result file.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Results. Several are judged as one fleet."),
+    ],
     form: Annotated[
-        Format | None,
-        typer.Option(
-            "--format", case_sensitive=False, help="Default: by --out's ending, or table."
-        ),
+        str | None,
+        typer.Option("--format", metavar="NAME", help=f"{', '.join(FORMATS)}. {BY_ENDING}"),
     ] = None,
-    baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A result to hold it against as well.")
+    baseline: options.Baseline = None,
+    require: options.Require = None,
+    hostfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The hosts that must be in the results.")
     ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Show only this host, as a ticket for its supplier."),
+    ] = None,
+    verbose: options.Verbose = False,
     out: options.Out = None,
 ) -> None:
-    """Judge a saved result again, and print it or save it in another form."""
-    from chipmark.base.diagnosis.findings import judge
-    from chipmark.base.files import check_writable, write_whole
+    """Judge saved results again, and print them or save them in another format."""
+    from chipmark.base.files import check_writable, save_text
+    from chipmark.base.reports import api
     from chipmark.base.reports.table import print_table
-    from chipmark.base.results.files import load
 
     gc.disable()  # all that is loaded stays in use, and scanning it would double the time
-    result, reference = load(file), load(baseline) if baseline else None
+    form = format_for(form, out, FORMATS)
     if out:
-        check_writable(out, filter(None, [file, baseline]))
-    result = judge(result, reference)
-    form = form or SUFFIXES.get(out.suffix.lower() if out else "", Format.table)
-    if form is Format.table and not out:
-        print_table(result)
-        raise typer.Exit(result.exit_status)
-    text = getattr(import_module(f"chipmark.base.reports.{form.value}"), f"as_{form.value}")(result)
-    if not out:
-        sys.stdout.buffer.write(text.encode())
+        check_writable(out, filter(None, [*files, baseline, require, hostfile]))
+    result = api.judged(files, baseline, require, hostfile, host, out if form == "json" else None)
+    if out:
+        save_text(out, api.render(result, form, verbose))
+    elif form == "table":
+        print_table(result, verbose)
     else:
-        try:
-            write_whole(out, text.encode())
-        except OSError as error:
-            raise UsageError(f"cannot write {out}: {error.strerror}") from None
+        write_out(api.render(result, form))
     raise typer.Exit(result.exit_status)
 
 
 def compare(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE FILE...", help="Each is held against the first.")
+        list[Path], typer.Argument(metavar="FILE FILE...", help="Each is compared with the first.")
     ],
-    fail_under: Annotated[
+    by: Annotated[
+        str, typer.Option(metavar="case|device", help="`device` shows what became of each device.")
+    ] = "case",
+    price: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The price of one device, for each file.")
+    ] = None,
+    fail_on_regression: Annotated[
         float | None,
         typer.Option(
-            "--fail-on-regression",
             metavar="PERCENT",
-            help="Exit with 1 if a case is this much slower than in the first file, or has gone.",
+            help="Exit with 1 if a part is this much slower than in the first file, or is gone.",
         ),
     ] = None,
+    form: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help=f"{', '.join(COMPARISON_FORMATS)}. {BY_ENDING}"
+        ),
+    ] = None,
+    out: options.Out = None,
     json: options.Json = False,
 ) -> None:
-    """Set results side by side: chips, machines or dates."""
-    from chipmark.base.diagnosis.comparison import compare_results
+    """Show results side by side: chips, machines or dates."""
+    from chipmark.base.reports import api
     from chipmark.base.reports.compare import comparison_page
-    from chipmark.base.results.files import load
+    from chipmark.base.reports.terminal import Page
 
-    if len(files) < 2:
-        raise UsageError("compare takes two result files or more")
-    if fail_under is not None and not 0 <= fail_under < 100:
-        raise UsageError("--fail-on-regression takes a percentage from 0 to under 100")
-    comparison = compare_results(map(load, files), None if fail_under is None else fail_under / 100)
-    if json:
-        print(comparison.model_dump_json())
+    form = format_for("json" if json else form, out, COMPARISON_FORMATS)
+    try:
+        prices = [float(each) for each in price.split(",")] if price else []
+    except ValueError:
+        raise UsageError(
+            f"--price takes plain numbers, such as 25000,32000, not {price!r}"
+        ) from None
+    comparison = api.compare(*files, by=by, price=prices, fail_on_regression=fail_on_regression)
+    if out:
+        api.report(comparison, format=form, out=out)
+    elif form == "table":
+        comparison_page(comparison, Page()).print()
     else:
-        comparison_page(comparison).print()
+        write_out(api.report(comparison, format=form))
     raise typer.Exit(int(bool(comparison.regressions)))
 
 

@@ -22,41 +22,55 @@ def run(
     ] = None,
     hosts: options.Hosts = None,
     hostfile: options.Hostfile = None,
-    baseline: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="An earlier result to hold this one against."),
-    ] = None,
+    baseline: options.Baseline = None,
+    require: options.Require = None,
     duration: Annotated[
         str | None,
         typer.Option(
             "--for", metavar="DURATION", help="Burn in: repeat the cases, such as for 8h."
         ),
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would run, and for how long at most.")
+    ] = False,
+    verbose: options.Verbose = False,
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:
     """Run cases, save the result and print it."""
     from chipmark.base.cli.progress import LiveProgress
+    from chipmark.base.plugins.registry import Registry
+    from chipmark.base.reports.formats import ENDINGS
     from chipmark.base.reports.table import print_table
     from chipmark.base.run import runner
+    from chipmark.base.run.plan import make_plan
     from chipmark.base.settings.launcher import find_launcher
 
-    launcher = find_launcher()
+    if out and ENDINGS.get(out.suffix.lower(), "json") not in ("json", "table"):
+        raise UsageError(f"a run saves JSON, not {out}: make that file with `chipmark report`")
+    launcher, registry = find_launcher(), Registry()
+    for problem in registry.problems:
+        tell(problem)
+    plan = make_plan(
+        registry,
+        cases or (),
+        env=env,
+        vendor=vendor,
+        settings=options.parse_assignments(assignments),
+        devices=devices,
+        ranks=ranks,
+        hosts=hosts,
+        hostfile=hostfile,
+        duration=duration,
+        require=require,
+    )
+    if dry_run:
+        from chipmark.base.reports.dry_run import plan_page
+
+        plan_page(plan).print()
+        return
     with LiveProgress() as progress:
-        result = runner.run(
-            cases or (),
-            vendor=vendor,
-            env=env,
-            settings=options.parse_assignments(assignments),
-            devices=devices,
-            ranks=ranks,
-            hosts=hosts,
-            hostfile=hostfile,
-            baseline=baseline,
-            duration=duration,
-            out=out,
-            progress=progress,
-        )
+        result = runner.execute(plan, registry, progress, out, baseline)
         gc.freeze()  # a fleet's rows are millions of objects, and none is garbage
     if launcher and launcher.rank > 0:
         return
@@ -64,7 +78,7 @@ def run(
         if json:
             print(result.model_dump_json())
         else:
-            print_table(result)
+            print_table(result, verbose)
     if result.stopped and json:
         tell(f"chipmark: the run was cut short: {result.stopped}")
     tell(f"Saved to {result.path}" if result.path else "The result could not be saved.")

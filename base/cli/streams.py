@@ -27,3 +27,9 @@ def optional_output() -> Iterator[None]:
 def tell(text: str) -> None:
     with optional_output():
         print(printable(text), file=sys.stderr)
+
+
+def write_out(text: str) -> None:
+    """As UTF-8, whatever the terminal's encoding: it is a file's content."""
+    if sys.stdout:  # None if it was closed
+        sys.stdout.buffer.write(text.encode())

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, pstdev
 
 from pydantic import Field, SkipValidation
 
 from chipmark.base.diagnosis import gate
+from chipmark.base.diagnosis.findings import judge
 from chipmark.base.diagnosis.gate import MIN_NOISE
+from chipmark.base.diagnosis.history import Fleet, History, fleet_of, histories
 from chipmark.base.plugins.old_rows import with_declarations
+from chipmark.base.results.changes import standard_line
 from chipmark.base.results.conditions import conditions
 from chipmark.base.results.headings import heading, verdict
 from chipmark.base.results.model import FAULTS, Better, Result
@@ -33,11 +36,15 @@ class Score(Record):
     conditions: dict[str, str]
     ratio: float | None = None
     within_noise: bool = False
+    points: dict[str, float] = Field(default_factory=dict)  # named ones, such as the user's shapes
+    per_price: float | None = None
 
 
 class Run(Record):
     path: str
+    chip: str
     about: list[str]
+    price: float | None = None  # of one device
     scores: dict[str, Score]
     failed: list[str]  # cases with a row that is wrong, timed out or in error
     complete: bool
@@ -48,13 +55,31 @@ class Comparison(Record):
     runs: list[Run]
     warnings: list[str] = Field(default_factory=list)
     regressions: list[str] | None = None  # null unless they were asked for
+    devices: list[History] | None = None  # the same
 
 
-def compare_results(results: Iterable[Result], allowed: float | None = None) -> Comparison:
+def compare_results(
+    results: Iterable[Result],
+    allowed: float | None = None,
+    by_device: bool = False,
+    prices: Sequence[float] = (),
+) -> Comparison:
     """`allowed` is the share that a case may lose before it counts as a regression."""
     warnings: list[str] = []
+    states: list[Fleet] = []
+
+    def take(result: Result) -> Run:
+        if by_device:
+            result = judge(result)
+            states.append(fleet_of(result))
+        return _run(with_declarations(result), warnings)
+
     # Unlike a loop, `map` lets go of each result before it loads the next.
-    runs = list(map(partial(_run, warnings=warnings), map(with_declarations, results)))
+    runs = list(map(take, results))
+    for run, price in zip(runs, prices, strict=False):
+        run.price = price
+        for score in run.scores.values():
+            score.per_price = score.value / price if score.better == "more" else None
     first, regressions = runs[0], []
     for run in runs[1:]:
         unlike: dict[str, list[str]] = {}
@@ -78,7 +103,12 @@ def compare_results(results: Iterable[Result], allowed: float | None = None) -> 
     if not first.scores:
         regressions.append(f"{first.path} has no figure to compare with")
     gated = None if allowed is None else regressions
-    return Comparison(runs=runs, warnings=warnings, regressions=gated)
+    return Comparison(
+        runs=runs,
+        warnings=warnings,
+        regressions=gated,
+        devices=histories(states) if by_device else None,
+    )
 
 
 def _run(result: Result, warnings: list[str]) -> Run:
@@ -94,12 +124,18 @@ def _run(result: Result, warnings: list[str]) -> Run:
     scores = {case: _score(chosen[case]) for case in cases}
     return Run(
         path=path,
-        about=heading(result),
+        chip=_chip(result),
+        about=[*heading(result), standard_line(result)],
         scores=scores,
         failed=failed,
         complete=result.complete,
         parts=gate.measured_parts(result),
     )
+
+
+def _chip(result: Result) -> str:
+    chips = Counter(each.chip or each.name for host in result.hosts for each in host.devices)
+    return max(chips, key=lambda name: chips[name], default="no device")
 
 
 def _score(summary: Summary) -> Score:
@@ -112,11 +148,13 @@ def _score(summary: Summary) -> Score:
         unit=summary.unit,
         better=row.declared.better,
         per_watt=per_watt.value if per_watt else None,
+        points=summary.named_points,
         error=max(in_time, in_fleet) / math.sqrt(len(values)),
         conditions={
             "length": "a quick check" if summary.quick else "a full run",
             **conditions(row)._asdict(),
             "devices": "shared devices" if row.shared else "whole devices",
+            "arithmetic": "emulated" if row.emulated else "the chip's own arithmetic",
             "transport": row.transport or "no transport",
         },
     )

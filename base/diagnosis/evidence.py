@@ -23,6 +23,7 @@ Kind = Literal[
     "slow-device",
     "slow-host",
     "slow-link",
+    "requirement",
     "baseline",
     "reference",
     "sensors",
@@ -93,8 +94,8 @@ def confirmation(row: Row) -> str:
     """For the end of a finding's text."""
     again, alone = row.figures.get("again"), row.figures.get("alone")
     readings = present(
-        again and f"{number(again.value)} when measured again",
-        alone and f"{number(alone.value)} alone",
+        again and f"{number(again.value)} {again.unit} when measured again",
+        alone and f"{number(alone.value)} {alone.unit} alone",
     )
     if readings:
         return f", and read {' and '.join(readings)}"

@@ -17,6 +17,7 @@ from chipmark.base.diagnosis.hosts import against_other_hosts
 from chipmark.base.diagnosis.links import against_other_links
 from chipmark.base.diagnosis.peers import against_peers
 from chipmark.base.diagnosis.references import against_references
+from chipmark.base.diagnosis.requirements import against_requirements
 from chipmark.base.diagnosis.retest import retest
 from chipmark.base.diagnosis.sensors import against_sensors
 from chipmark.base.diagnosis.trend import against_first_rounds
@@ -27,7 +28,7 @@ from chipmark.base.results.parts import Part, Parts, hosts_of, present, some
 KINDS: tuple[str, ...] = get_args(Kind)
 SEPARATE = ("missing-devices", "driver")  # faults of their own, whatever else ails the host
 # What a whole fleet can suffer from at once.
-ALL_ALIKE = {"baseline", "reference", "sensors", "wrong-data", "timeout", "error"}
+ALL_ALIKE = {"requirement", "baseline", "reference", "sensors", "wrong-data", "timeout", "error"}
 
 
 def judge(result: Result, baseline: Result | None = None) -> Result:
@@ -38,6 +39,7 @@ def judge(result: Result, baseline: Result | None = None) -> Result:
     rows, hardware = result.results, Hardware(result)
     sensed = list(against_sensors(result, hardware))
     of_hosts = list(against_other_hosts(result, hardware))
+    bounds, unmet = against_requirements(result)
     evidence = [
         *failures(result, hardware),
         *against_other_outputs(rows, hardware),
@@ -47,19 +49,20 @@ def judge(result: Result, baseline: Result | None = None) -> Result:
         *_without_lost_links(against_other_links(rows, hardware), of_hosts),
         *against_references(rows, hardware, result.vendor),
         *not_compared(result),
+        *unmet,
         *sensed,
         *of_hosts,
     ]
     faults = _by_part(_without_explained_groups([each for each in evidence if each.fault]))
     accused = {fault[0].parts for fault in faults if fault[0].parts}
     remarks = _by_part(each for each in evidence if not each.fault and each.parts not in accused)
-    writer = _Writer(result, sensed)
+    writer = _Writer(result, sensed, {part.host for parts in accused for part in parts})
     # What the run itself or a later release found cannot be checked here, and so stands.
     findings = [each for each in result.findings if each.kind not in KINDS]
     notes = [each for each in result.notes if each.kind not in KINDS]
     findings += map(writer.finding, writer.fold(faults))
     notes += map(writer.finding, writer.fold(remarks))
-    return result.model_copy(update={"findings": findings, "notes": notes})
+    return result.model_copy(update={"findings": findings, "notes": notes, "requirements": bounds})
 
 
 def _without_lost_links(slow: Iterable[Evidence], of_hosts: list[Evidence]) -> list[Evidence]:
@@ -72,7 +75,11 @@ def _without_lost_links(slow: Iterable[Evidence], of_hosts: list[Evidence]) -> l
 def _is_of_a_group(found: Evidence) -> bool:
     """A group's headline is that of its weakest link, so it shows a fault without placing it."""
     by_link = found.kind.startswith("slow") and any(row.pairs for row in found.rows)
-    return bool(found.shortfall and found.rows and found.rows[0].members) and not by_link
+    return (
+        bool(found.shortfall and found.rows and found.rows[0].members)
+        and not by_link
+        and found.kind != "requirement"
+    )
 
 
 def _without_explained_groups(faults: list[Evidence]) -> list[Evidence]:
@@ -102,8 +109,11 @@ def _by_part(evidence: Iterable[Evidence]) -> list[list[Evidence]]:
 
 
 class _Writer:
-    def __init__(self, result: Result, sensed: list[Evidence]) -> None:
+    def __init__(self, result: Result, sensed: list[Evidence], sick: set[str]) -> None:
         self._result, self._parts = result, Parts(result.hosts)
+        # Merged results have no file of their own for a retest to be held against.
+        by_health = sorted(result.hosts, key=lambda host: host.name not in sick)
+        self._healthy_files = {self._chip(host.name): host.file for host in by_health}
         self._sensed: dict[Part, list[Evidence]] = {}
         for each in sensed:
             self._sensed.setdefault(each.parts[0], []).append(each)
@@ -156,8 +166,15 @@ class _Writer:
         if lead.fault or parts:
             # One host of a fleet that ails alike is test enough.
             near = [each for each in fault if _first_host(each) == _first_host(lead)]
-            finding.retest = retest(self._result, self._parts, near)
+            finding.retest = retest(self._result, self._parts, near, self._peers_file(lead))
         return finding
+
+    def _chip(self, host: str | None) -> str | None:
+        known = self._parts.hosts.get(host or "")
+        return known.devices[0].name if known and known.devices else None
+
+    def _peers_file(self, found: Evidence) -> str | None:
+        return self._result.path or self._healthy_files.get(self._chip(_first_host(found)))
 
     def _place(self, part: Part, fault: list[Evidence]) -> Place:
         """With all that a supplier asks for."""

@@ -44,6 +44,9 @@ def measured_parts(result: Result) -> dict[str, list[Measured]]:
             )
             name = f"the link from {cell.source} to {cell.destination}"
             own.append(Measured(name, keys, row.speed(cell.value), _noise(figure or row)))
+        for point, value in row.named_points.items():
+            keys = ((hardware.identity(row), point), (str(Part.of(row)), point), point)
+            own.append(Measured(f"{place_name(row)}, {point}", keys, row.speed(value), MIN_NOISE))
         if not links:
             place = (str(Part.of(row)), str(row.rank) if row.shared else "")
             keys = ((hardware.identity(row), place[1]), place, hardware.chip(row))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from chipmark.base.diagnosis import inventories, wiring
 from chipmark.base.diagnosis.evidence import BASELINE, Evidence
 from chipmark.base.diagnosis.hardware import Hardware, main_devices
+from chipmark.base.results.changes import is_masked
 from chipmark.base.results.model import Host, Result, Row
 from chipmark.base.results.parts import Part, counted, hosts_of, some
 
@@ -39,10 +39,8 @@ def _fewer_devices(host: Host, wanted: int, baseline: str) -> Iterator[Evidence]
     devices = main_devices(host)
     if len(devices) >= wanted:
         return
-    # A job may be given only some of the cards, and the bus then still shows them all.
-    masked = any(re.search("VISIBLE|AFFINITY_MASK", name) for name in host.variables)
     on_bus = wanted if host.cards_on_bus is None and baseline else host.cards_on_bus or 0
-    if masked and on_bus >= wanted:
+    if is_masked(host) and on_bus >= wanted:
         return
     source = f"the {baseline} has" if baseline else "its peers have"
     text = f"has {counted(len(devices), 'device')} where {source} {wanted}"
@@ -56,7 +54,7 @@ def _missing_hosts(result: Result) -> Iterator[Evidence]:
     reasons = {row.host: row.reason for row in result.results if row.host not in present}
     for name in dict.fromkeys([*(result.asked_hosts or []), *filter(None, reasons)]):
         if name not in present:
-            text = f"was not measured: {reasons.get(name) or 'it is not in the result'}"
+            text = f"was not measured: {reasons.get(name) or 'it never reported'}"
             cause = "the host is down, or ssh or chipmark does not work on it"
             yield Evidence("missing-devices", (Part(name),), text, shortfall=1, cause=cause)
 

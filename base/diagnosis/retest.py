@@ -9,17 +9,26 @@ from pathlib import Path
 from chipmark.base.diagnosis.evidence import Evidence, tolerance
 from chipmark.base.results.model import Host, Result, Row
 from chipmark.base.results.parts import Part, Parts, hosts_of
+from chipmark.base.settings.requirements import required_cases
 
 
-def retest(result: Result, parts: Parts, evidence: Sequence[Evidence]) -> str:
+def retest(
+    result: Result, parts: Parts, evidence: Sequence[Evidence], peers_file: str | None
+) -> str:
     places = [part for each in evidence for part in (*each.parts, *each.partners)]
     rows = _rows(result, evidence, places)
+    by_contract = any(each.kind == "requirement" for each in evidence)
+    wanted = required_cases(result.requirements) if by_contract else []  # or the rest would fail
+    others = set(wanted) - {row.case for row in rows}
+    rows += (
+        {row.case: row for row in result.results if row.case in others}.values() if others else ()
+    )
     hosts = list(dict.fromkeys(part.host for part in places))
     hosts = hosts or [host for row in rows[:1] for host in hosts_of(row)] or list(parts.hosts)
     for row in rows:
         if len(hosts) == 1 and len(hosts_of(row)) > 1:
             hosts.append(next(host for host in hosts_of(row) if host != hosts[0]))
-    words = ["chipmark", "run", *(row.case for row in rows)]
+    words = ["chipmark", "run", *dict.fromkeys([*(row.case for row in rows), *wanted])]
     words += ["--vendor", result.vendor] if result.vendor else []
     if (env := result.env_file or result.env) not in (None, "default"):
         words += ["--env", str(env)]
@@ -31,14 +40,19 @@ def retest(result: Result, parts: Parts, evidence: Sequence[Evidence]) -> str:
         # A host that was named twice has "#2" after its name.
         words += ["--hosts", ",".join(name.partition("#")[0] for name in hosts)] if hosts else []
         words += ["--ranks", str(result.asked_ranks)] if result.asked_ranks else []
-        words += _devices(evidence, places, rows, known) if not result.asked_ranks else []
+        words += (
+            _devices(evidence, places, rows, known)
+            if not (result.asked_ranks or by_contract)
+            else []
+        )
     words += ["--for", f"{result.asked_seconds:.10g}"] if result.asked_seconds else []
     for row in rows:
         words += _settings(row)
+    words += ["--require", str(result.requirements_file)] if by_contract else []
     if baseline := next((each.baseline for each in evidence if each.baseline), None):
         words += ["--baseline", baseline]
-    elif result.path and any(each.needs_peers for each in evidence):
-        words += ["--baseline", str(Path(result.path).absolute())]
+    elif peers_file and any(each.needs_peers for each in evidence):
+        words += ["--baseline", str(Path(peers_file).absolute())]
     return shlex.join(words)
 
 

@@ -120,6 +120,10 @@ class Case:
         worst = min if (self.better or units.better(self.unit)) == "more" else max
         return Outcome.of(worst(figures, key=lambda each: each.value), label="worst pair")
 
+    def timed_seconds(self, settings: Settings, seconds: float) -> float:
+        """For `--dry-run`: a task's timed work, if one figure takes `seconds`."""
+        return seconds
+
     def describe_workload(self, settings: Mapping[str, Any]) -> str:
         """For reports, from a row's settings."""
         given = (key for key in self.all_workload_keys() if settings.get(key) is not None)
@@ -141,3 +145,8 @@ class Case:
         if self.workload_keys is not None:
             return self.workload_keys
         return [key for key in self.settings.model_fields if key not in GroupSettings.model_fields]
+
+
+def seconds_each(case: Case, settings: Settings, parts: int) -> float:
+    default = float(case.settings.model_fields["seconds"].default)
+    return max(min(settings.seconds, default), settings.seconds / max(parts, 1))

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model
 
-from chipmark.base.errors import UsageError
-from chipmark.base.files import read_text
+from chipmark.base.errors import UsageError, nearest
+from chipmark.base.files import read_text, require_readable
 from chipmark.base.measure.precisions import PRECISIONS
 from chipmark.base.results.model import Device
 from chipmark.base.settings.values import MIB, Count, Strict, validated
@@ -68,13 +68,20 @@ def pcie_peak(card: float, lanes: int | None, generation: int | None) -> float:
 
 
 def read_chips(path: Path) -> list[Chip]:
-    rows = csv.reader(io.StringIO(read_text(path, MIB), newline=""), skipinitialspace=True)
+    text = read_text(path, MIB)
+    try:
+        delimiter = csv.Sniffer().sniff(text.strip().partition("\n")[0], ",;\t").delimiter
+    except csv.Error:  # one column
+        delimiter = ","
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     filled = [(rows.line_num, cells) for row in rows if any(cells := [x.strip() for x in row])]
     header = [name.lower() for name in filled[0][1]] if filled else ["chip"]
     if "chip" not in header:
-        raise UsageError(f"{path}: the first line must name the columns, with commas: chip,names")
+        raise UsageError(f"{path}: the first line must name the columns, such as chip,names")
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise UsageError(f"{path}: the column {repeated[0]} stands twice")
+    # A column of the user's own is left out, but a misspelt one is refused below.
+    used = {name for name in header if not name or nearest(name, Chip.model_fields, cutoff=0.7)}
     chips = []
     for line, cells in filled[1:]:
         where = f"{path}: line {line}"
@@ -82,7 +89,12 @@ def read_chips(path: Path) -> list[Chip]:
             raise UsageError(f"{where} has more cells than columns: quote a cell with a comma")
         if len(cells) < len(header):
             raise UsageError(f"{where} has fewer cells than columns, so figures may have shifted")
-        values = {name: cell for name, cell in zip(header, cells, strict=False) if name or cell}
+        values = {
+            name: cell
+            for name, cell in zip(header, cells, strict=False)
+            if name in used and (name or cell)
+        }
+        require_readable(values["chip"] + values.get("names", ""), where)
         chips.append(validated(Chip, values, where))
     return chips
 

@@ -11,6 +11,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from chipmark.base.diagnosis.hardware import Hardware
+from chipmark.base.diagnosis.links import judged_cells
 from chipmark.base.reports.drawing import (
     BLUE,
     GREY,
@@ -99,12 +101,17 @@ def link_maps(result: Result, accusing: Accusing) -> Iterator[Chart]:
         matrices = [link_matrix(row) for row in rows[:MAX_MAPS]]
         top = max((value or 0 for each in matrices for value in each.cells.values()), default=0)
         among = f" (of {len(rows):,} hosts, the accused and the slowest are shown)"
-        for matrix in matrices:
+        judged = judged_cells(rows, Hardware(result)) if accusing(rows[0]) else ()
+        slow = [cell for cells in judged for cell in cells if cell.slow]
+        for row, matrix in zip(rows, matrices, strict=False):
+            pairs = (cell.pair for cell in slow if cell.row is row and accusing(row))
+            red = {(matrix.ends[pair.source], matrix.ends[pair.destination]) for pair in pairs}
+            remark = "; slow links are red" * bool(red) + among * (len(rows) > MAX_MAPS)
             if matrix.cells:
-                yield _heat_map(matrix, top or 1, among * (len(rows) > MAX_MAPS))
+                yield _heat_map(matrix, top or 1, red, remark)
 
 
-def _heat_map(matrix: Matrix, top: float, remark: str) -> Chart:
+def _heat_map(matrix: Matrix, top: float, red: set[tuple[int, int]], remark: str) -> Chart:
     side = len(matrix.names)
     grid = numpy.full((side, side), math.nan, dtype=numpy.float32)
     figure = canvas(HALF, 4.2) if side <= MAX_TICKS else canvas(WIDE, 8)
@@ -113,13 +120,13 @@ def _heat_map(matrix: Matrix, top: float, remark: str) -> Chart:
         if value is None:
             axes.text(destination, source, "X", color=RED, ha="center", va="center")
             continue
-        grid[source, destination] = value
+        grid[source, destination] = -1 if (source, destination) in red else value
         if side <= MAX_NUMBERED:
-            colour = "black" if value > 0.6 * top else "white"
+            colour = "white" if value > 0.6 * top or (source, destination) in red else "black"
             axes.text(
                 destination, source, number(value), c=colour, ha="center", va="center", size=7
             )
-    colours = colormaps["viridis"].with_extremes(bad="#f4f6f8")
+    colours = colormaps["Blues"].with_extremes(bad="white", under=RED)
     image = axes.imshow(grid, colours, vmin=0, vmax=top, interpolation="none")
     figure.colorbar(image, label=label(matrix.unit))
     ticks = range(0, side, math.ceil(side / (2 * MAX_TICKS)))

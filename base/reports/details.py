@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from chipmark.base.results.parts import present
@@ -15,6 +16,7 @@ SHOWN_SENSORS = {
     "card_power_w": "W a card",
     "clock_mhz": "MHz",
     "temperature_c": "C",
+    "memory_temperature_c": "C in memory",
 }
 
 
@@ -36,8 +38,10 @@ def _conditions(summary: Summary) -> list[str]:
     first = summary.rows[0]
     return present(
         summary.label,
+        first.emulated and "emulated",
         first.detail,
         first.kernel and f"kernel {first.kernel}",
+        first.checked and f"checked: {first.checked}",
         first.transport and f"over {first.transport}",
         first.interface and f"on {first.interface}",
         any(row.disturbed for row in summary.rows) and "disturbed",
@@ -49,11 +53,13 @@ def _conditions(summary: Summary) -> list[str]:
 
 def _figures(summary: Summary) -> Iterator[str]:
     for name, figure in summary.figures.items():
-        unit = "" if figure.unit == summary.unit else f" {figure.unit}"
-        text = f"{name.replace('_', ' ')} {number(figure.value)}{unit}"
+        text = f"{name.replace('_', ' ')} {number(figure.value)} {figure.unit}"
         if summary.rows[0].declared.axes and figure.kernel:  # where in the sweep it was reached
             yield f"best {text} at {figure.kernel}"
-        elif name not in SHOWN_ELSEWHERE and (unit or figure.value != summary.value):
+        elif name not in SHOWN_ELSEWHERE and (figure.value, figure.unit) != (
+            summary.value,
+            summary.unit,
+        ):
             yield text
 
 
@@ -73,8 +79,11 @@ def _sensors(summary: Summary) -> Iterator[str]:
         levels = (getattr(each, name) for each in readings)
         if (mean := middle(level and level.mean for level in levels)) is not None:
             yield f"{mean:.0f} {symbol}"
-    reasons = {name for each in readings for name in each.throttle or {}}
-    yield from sorted(name.replace("_", " ") for name in reasons)
+    # What only a few devices show is theirs, and has its finding.
+    reasons = Counter(name for each in readings for name in each.throttle or {})
+    yield from sorted(
+        name.replace("_", " ") for name, n in reasons.items() if 2 * n > len(readings)
+    )
 
 
 def _each(summary: Summary) -> Iterator[str]:
@@ -83,4 +92,4 @@ def _each(summary: Summary) -> Iterator[str]:
         for row in summary.rows:
             own = f"rank {row.rank}" if row.shared else f"device {row.device}"
             who = row.host if row.members else f"{row.host} {own}" if several else own
-            yield f"{who}: {number(row.value or 0)}"
+            yield f"{who}: {number(row.value or 0)} {summary.unit}"

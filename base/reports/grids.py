@@ -8,19 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from chipmark.base.reports.sweeps import Sweep, sweeps
+from chipmark.base.results.grid import Grid
 from chipmark.base.results.model import Result, Row
 from chipmark.base.results.parts import hosts_of, place_name
 from chipmark.base.text import number
 
 MAX_SIDE = 8  # a wider matrix does not fit in 80 columns
 MAX_MATRICES, MAX_LINES = 4, 40
-
-
-@dataclass
-class Grid:
-    title: str
-    header: list[str]
-    lines: list[list[str]]
 
 
 @dataclass
@@ -31,6 +25,7 @@ class Matrix:
     unit: str
     names: list[str]
     cells: dict[tuple[int, int], float | None]
+    ends: dict[int, int]  # each rank's index
 
 
 def link_matrix(row: Row) -> Matrix:
@@ -41,8 +36,12 @@ def link_matrix(row: Row) -> Matrix:
         names, ends = hosts, {member.rank: order[member.host] for member in members}
         title = f"{row.case}, slowest rail"
     else:
-        by_rank = len({member.device for member in members}) < len(members)
-        names = [str(member.rank if by_rank else member.device) for member in members]
+        names = [str(member.device) for member in members]
+        by_rank = row.shared
+        if by_rank:
+            names = [str(member.rank) for member in members]
+        elif len(set(names)) < len(names):  # each task of a launcher saw its device as number 0
+            names = [(member.uuid or str(member.rank))[-6:] for member in members]
         ends = {member.rank: index for index, member in enumerate(members)}
         title = f"{row.case} on {place_name(row)}, by {'rank' if by_rank else 'device'}"
     cells: dict[tuple[int, int], float | None] = {}
@@ -55,7 +54,7 @@ def link_matrix(row: Row) -> Matrix:
             else:
                 cells[key] = min(before, figure.value, key=row.speed)
     one_way = any("one_way" in pair.figures for pair in row.pairs or [])
-    return Matrix(title, f"{row.unit}{' one way' * one_way}", names, cells)
+    return Matrix(title, f"{row.unit}{' one way' * one_way}", names, cells, ends)
 
 
 def grids(result: Result) -> Iterator[Grid]:
@@ -69,6 +68,12 @@ def grids(result: Result) -> Iterator[Grid]:
             if matrix.cells and len(matrix.names) <= MAX_SIDE:
                 yield _matrix_grid(matrix)
     yield from (sweep_grid(each) for each in sweeps(result))
+
+
+def asked_grids(result: Result) -> Iterator[Grid]:
+    """Those of cases that were asked for by name, whose point they are."""
+    asked = [row for row in result.results if row.case in result.required and not row.named_points]
+    return grids(result.model_copy(update={"results": asked}))
 
 
 def _matrix_grid(matrix: Matrix) -> Grid:
@@ -96,6 +101,6 @@ def sweep_grid(sweep: Sweep) -> Grid:
     for name, points in curves.items():
         for point in points:
             by_x.setdefault(sweep.nominal(point), {})[name] = number(point[sweep.figure])
-    shown = list(by_x)[:: math.ceil(len(by_x) / MAX_LINES)]
+    shown = list(by_x)[:: math.ceil(len(by_x) / MAX_LINES) if sweep.is_numeric else 1]
     lines = [[sweep.x_text(x), *(by_x[x].get(name, "-") for name in curves)] for x in shown]
     return Grid(sweep.title, [sweep.x_axis, *curves], lines)

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections import Counter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from chipmark.base.reports import charts, drawing, verdict
 from chipmark.base.reports.burn_in import burn_in_charts
-from chipmark.base.reports.table import details, headlines, marks
+from chipmark.base.reports.grids import sweep_grid
+from chipmark.base.reports.sweeps import sweeps
+from chipmark.base.reports.table import details, marks
+from chipmark.base.reports.ticket import ticket_grids
+from chipmark.base.results.headings import sick_hosts
 from chipmark.base.results.model import Host, Result
+from chipmark.base.results.overview import headlines
 from chipmark.base.results.parts import some
+from chipmark.base.results.records import findings_by_row
 from chipmark.base.results.summary import summarise
+from chipmark.base.settings.hosts import fold_hosts
 from chipmark.base.settings.values import format_size
 from chipmark.base.text import printable
 
@@ -19,7 +27,7 @@ MAX_LISTED_DEVICES = 1024  # the CSV has every one
 
 
 def as_html(result: Result) -> str:
-    summaries, accusing = summarise(result), verdict.findings_by_row(result)
+    summaries, accusing = summarise(result), findings_by_row(result)
     with drawing.style():
         sections = {
             "Measured against peak": list(charts.against_peak(summaries)),
@@ -33,19 +41,18 @@ def as_html(result: Result) -> str:
     for host in result.hosts:
         machines.setdefault(_describe(host), []).append(host.name)
     devices = [(host.name, device) for host in result.hosts for device in host.devices]
-    templates = Environment(
-        loader=PackageLoader("chipmark.base.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: "" if value is None else printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("report.html").render(
+    sick = sick_hosts(result)
+    healthy = [host.name for host in result.hosts if host.name not in sick]
+    return render(
+        "report.html",
         result=result,
         verdict=verdict,
         summaries=summaries,
-        headlines=headlines(summaries),
+        headlines=headlines(summaries, detailed=True),
+        grids=list(filter(None, [verdict.requirements_grid(result), *ticket_grids(result)])),
+        named_sweeps=[sweep_grid(each) for each in sweeps(result) if each.row.named_points],
+        healthy=healthy,
+        healthy_names=fold_hosts(healthy),
         details=[details(each, summaries) for each in summaries],
         marks=marks(summaries),
         sections=sections,
@@ -53,6 +60,20 @@ def as_html(result: Result) -> str:
         devices=devices[:MAX_LISTED_DEVICES],
         device_count=len(devices),
     )
+
+
+def render(template: str, **values: object) -> str:
+    templates = Environment(
+        loader=PackageLoader("chipmark.base.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: (
+            value if isinstance(value, Markup) else printable("" if value is None else str(value))
+        ),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template(template).render(**values)
 
 
 def _describe(host: Host) -> tuple[tuple[str, str], ...]:

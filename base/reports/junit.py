@@ -35,13 +35,18 @@ def as_junit(result: Result) -> str:
             place_name(row) + rank,
             "failure" if asked_for else TAGS[row.status],
             _say(row),
+            *(f"{name}: {number(value)} {row.unit}" for name, value in row.named_points.items()),
         )
     for index, finding in enumerate(result.findings, 1):
         facts = (f"{name}: {text}" for name, text in verdict.facts(finding))
         add("findings", f"{index}. {finding.kind}", "failure", finding.message, *facts)
     unexplained = result.exit_status and not counts["failure"] + counts["error"]
     tag = "error" if unexplained or not result.complete else None
-    words = present(verdict.stop_reason(result), *(f"note: {n.message}" for n in result.notes))
+    words = present(
+        verdict.stop_reason(result),
+        verdict.standard_line(result),
+        *(f"note: {n.message}" for n in result.notes),
+    )
     add("run", "complete", tag, verdict.verdict(result), *words)
     totals = {"failures": counts["failure"], "errors": counts["error"], "tests": counts.total()}
     for element in (root, suite):

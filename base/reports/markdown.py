@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from chipmark.base.reports import verdict
 from chipmark.base.reports.grids import grids
-from chipmark.base.reports.table import details, headlines, marks
+from chipmark.base.reports.table import details, marks
+from chipmark.base.reports.ticket import ticket_grids
+from chipmark.base.results.grid import Grid
 from chipmark.base.results.model import Finding, Result
+from chipmark.base.results.overview import headlines
 from chipmark.base.results.parts import present
 from chipmark.base.results.summary import summarise
 from chipmark.base.text import printable
@@ -23,8 +26,18 @@ def as_markdown(result: Result) -> str:
 
 
 def _blocks(result: Result) -> Iterator[str]:
-    yield f"# {_text(verdict.verdict(result))}"
-    yield from map(_text, present(verdict.stop_reason(result), *verdict.heading(result)))
+    yield f"# {escaped(verdict.verdict(result))}"
+    yield from map(
+        escaped,
+        present(
+            verdict.stop_reason(result), *verdict.heading(result), verdict.standard_line(result)
+        ),
+    )
+    if hosts := verdict.host_lines(result):
+        yield _table([["host", "worst finding"], *hosts])
+        yield f"To drain: {_code(verdict.drain_list(result) or '')}"
+    for grid in filter(None, [verdict.requirements_grid(result), *ticket_grids(result)]):
+        yield from grid_blocks(grid)
     for title, findings in (("Findings", result.findings), ("Notes", result.notes)):
         if findings:
             yield f"## {title}"
@@ -32,19 +45,23 @@ def _blocks(result: Result) -> Iterator[str]:
     if summaries := summarise(result):
         yield "## Figures"
         about = ["; ".join(map(", ".join, details(each, summaries))) for each in summaries]
-        lines = zip(headlines(summaries), ["details", *about], strict=True)
+        figures = headlines(summaries, detailed=True)
+        lines = zip([figures.header, *figures.lines], ["details", *about], strict=True)
         yield _table([[*line, more] for line, more in lines])
-        yield from map(_text, marks(summaries))
+        yield from map(escaped, marks(summaries))
     if troubles := verdict.troubles(result):
         yield "## Without a figure"
         cells = [[each.status, each.case, each.where, each.reason] for each in troubles]
         yield _table([["status", "case", "where", "reason"], *cells])
     for grid in grids(result):
-        yield f"### {_text(grid.title)}"
-        yield _table([grid.header, *grid.lines])
+        yield from grid_blocks(grid)
 
 
-def _text(text: str) -> str:
+def grid_blocks(grid: Grid) -> list[str]:
+    return [f"## {escaped(grid.title)}", _table([grid.header, *grid.lines])]
+
+
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).translate(_ENTITIES)
 
 
@@ -55,12 +72,12 @@ def _code(text: str) -> str:
 
 def _finding(finding: Finding) -> str:
     facts = (
-        f"  - {_text(name)}: {(_code if text == finding.retest else _text)(text)}"
+        f"  - {escaped(name)}: {(_code if text == finding.retest else escaped)(text)}"
         for name, text in verdict.facts(finding)
     )
-    return "\n".join([f"- {_text(finding.message)}", *facts])
+    return "\n".join([f"- {escaped(finding.message)}", *facts])
 
 
 def _table(lines: Sequence[Sequence[str]]) -> str:
-    header, *body = (f"| {' | '.join(map(_text, line))} |" for line in lines)
+    header, *body = (f"| {' | '.join(map(escaped, line))} |" for line in lines)
     return "\n".join([header, "|" + "---|" * len(lines[0]), *body])

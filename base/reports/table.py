@@ -4,39 +4,23 @@ from __future__ import annotations
 
 from chipmark.base.reports import verdict
 from chipmark.base.reports.details import detail_lines
-from chipmark.base.reports.grids import grids
-from chipmark.base.reports.terminal import Page, columns
+from chipmark.base.reports.grids import asked_grids, grids
+from chipmark.base.reports.terminal import Page
+from chipmark.base.reports.ticket import ticket_grids
+from chipmark.base.results.grid import columns
 from chipmark.base.results.model import Finding, Result
+from chipmark.base.results.overview import headlines
 from chipmark.base.results.summary import Summary, summarise
-from chipmark.base.text import number
+
+MAX_DETAILED_FINDINGS = 6  # of a fleet. With more, its hosts' lines stand for them
 
 
-def print_table(result: Result) -> None:
-    table_page(result, Page()).print()
+def print_table(result: Result, verbose: bool = False) -> None:
+    table_page(result, Page(), verbose).print()
 
 
-def as_table(result: Result) -> str:
-    return table_page(result, Page(80)).text()
-
-
-def headlines(summaries: list[Summary]) -> list[list[str]]:
-    """A header, and a line for each summary."""
-    many = any(len(each.rows) > 1 for each in summaries)
-    lines = [["case", "median" if many else "value", "unit", "of peak", "spread", "min", "max"]]
-    for each in summaries:
-        several = len(each.rows) > 1
-        lines.append(
-            [
-                each.case + "*" * each.quick,
-                number(each.value),
-                each.unit,
-                each.of_peak(),
-                "" if each.spread is None else f"{each.spread:.1%}",
-                *(number(end(each.values)) if several else "" for end in (min, max)),
-            ]
-        )
-    used = [index for index in range(len(lines[0])) if any(line[index] for line in lines[1:])]
-    return [[line[index] for index in used] for line in lines]
+def as_table(result: Result, verbose: bool = False) -> str:
+    return table_page(result, Page(80), verbose).text()
 
 
 def marks(summaries: list[Summary]) -> list[str]:
@@ -52,39 +36,59 @@ def details(summary: Summary, summaries: list[Summary]) -> list[list[str]]:
     return named * mixed + detail_lines(summary)
 
 
-def table_page(result: Result, page: Page) -> Page:
-    for line in verdict.heading(result):
+def table_page(result: Result, page: Page, verbose: bool) -> Page:
+    for line in (*verdict.heading(result), verdict.standard_line(result)):
         page.wrap(line)
     if summaries := summarise(result):
-        _add_figures(page, summaries)
-    for grid in grids(result):
-        page.gap()
-        page.wrap(grid.title, "bold")
-        for line in columns([grid.header, *grid.lines]):
-            page.line(f"  {line}")
-    page.gap()
-    for each in verdict.troubles(result):
-        style = "yellow" if each.status == "skipped" else "red"
-        page.wrap(f"{each.status}: {each.case} ({each.where}): {each.reason}", style)
-    for title, findings, style in (
-        ("note", result.notes, "yellow"),
-        ("FINDING", result.findings, "bold red"),
+        _add_figures(page, summaries, verbose)
+    for grid in (
+        *(grids(result) if verbose else asked_grids(result)),
+        *ticket_grids(result),
+        verdict.requirements_grid(result),
     ):
-        for finding in findings:
-            _add_finding(page, title, finding, style)
+        if grid:
+            page.grid(grid)
+
     page.gap()
+    usual = [] if verbose else verdict.usual_skips(result)
+    if usual:
+        page.wrap(f"Skipped, as normal for this machine: {', '.join(usual)}", "dim")
+    told = set() if verbose else {case for each in result.findings for case in each.cases}
+    for each in verdict.troubles(result):
+        if each.case not in usual and each.case not in told:
+            style = "yellow" if each.status == "skipped" else "red"
+            page.wrap(f"{each.status}: {each.case} ({each.where}): {each.reason}", style)
+    for note in result.notes:
+        if verbose:
+            _add_finding(page, "note", note, "yellow")
+        else:
+            page.wrap(f"note: {note.message}", "yellow")
+    hosts = verdict.host_lines(result)
+    in_full = verbose or not hosts or len(result.findings) <= MAX_DETAILED_FINDINGS
+    for finding in result.findings:
+        if in_full or not finding.places:
+            _add_finding(page, "FINDING", finding, "bold red")
+    page.gap()
+    for line in columns(hosts, left=(0, 1)) if hosts else ():
+        page.line(line, "red")
+    if hosts:
+        page.gap()
+        page.wrap(
+            "" if in_full else "Causes and retests: chipmark report FILE --host NAME, or --verbose"
+        )
+        page.line(f"To drain: {verdict.drain_list(result)}")
     page.wrap(verdict.stop_reason(result) or "", "red")
     page.wrap(verdict.verdict(result), "bold red" if result.exit_status else "bold green")
     return page
 
 
-def _add_figures(page: Page, summaries: list[Summary]) -> None:
+def _add_figures(page: Page, summaries: list[Summary], verbose: bool) -> None:
     page.gap()
-    header, *lines = columns(headlines(summaries), left=(0, 2))
+    header, *lines = headlines(summaries, verbose).text()
     page.line(header, "underline")
-    for summary, line in zip(summaries, lines, strict=True):
-        page.line(line, "bold")
-        for phrases in details(summary, summaries):
+    for index, line in enumerate(lines):
+        page.line(line, "bold" if verbose else "")
+        for phrases in details(summaries[index], summaries) if verbose else ():
             page.phrases(phrases, "dim", indent=4)
     for mark in marks(summaries):
         page.wrap(mark)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from chipmark.base.results.grid import Grid
 from chipmark.base.text import printable
 
 MIN_WIDTH, MAX_WIDTH = 60, 120
@@ -49,6 +49,12 @@ class Page:
         for line in lines:
             self.wrap(line, style, indent)
 
+    def grid(self, grid: Grid) -> None:
+        self.gap()
+        self.wrap(grid.title, "bold")
+        for line in grid.text():
+            self.line(f"  {line}")
+
     def text(self) -> str:
         return "".join(f"{line}\n" for line, _ in self._lines)
 
@@ -61,14 +67,3 @@ class Page:
             console.print(Text("\n").join(Text(text, style) for text, style in lines))
         else:
             print("\n".join(text for text, _ in lines))
-
-
-def columns(lines: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
-    """Aligned to the right, but for the columns in `left`. An empty column takes no room."""
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def pad(index: int, cell: str) -> str:
-        room = " " * (widths[index] - cell_len(cell))
-        return cell + room if index in left else room + cell
-
-    return ["  ".join(pad(*each) for each in enumerate(line) if widths[each[0]]) for line in lines]

@@ -1,7 +1,10 @@
 """Saving and opening result files."""
 
 import gc
+import gzip
+import io
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,10 +13,11 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from chipmark.base.errors import UsageError
-from chipmark.base.files import read_text, write_whole
+from chipmark.base.files import decode, read_bytes, read_within, write_whole
 from chipmark.base.results.model import FORMAT, Result, Row
 
 MAX_BYTES = 1 << 30
+GZIP_START = b"\x1f\x8b"
 
 
 def save(result: Result, path: Path, rows: Sequence[bytes] | None = None) -> None:
@@ -44,8 +48,8 @@ def rare_collections() -> Iterator[None]:
 
 def _load(path: str | os.PathLike[str]) -> Result:
     try:
-        data = from_json(read_text(Path(path), MAX_BYTES))
-    except ValueError as error:
+        data = from_json(decode(_unpacked(Path(path))))
+    except (ValueError, OSError, EOFError, zlib.error) as error:
         raise UsageError(f"{path}: cut off, or not JSON ({error})") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise UsageError(f"{path}: not a chipmark result (it has no format number)")
@@ -58,9 +62,16 @@ def _load(path: str | os.PathLike[str]) -> Result:
     if isinstance(rows := data.get("results"), list):
         with suppress(ValidationError):
             for index, row in enumerate(rows):
-                rows[index] = Row.model_validate(row)
+                rows[index] = Row.model_validate(row).compact()
     try:
         return Result.model_validate({**data, "path": str(path)})
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _unpacked(path: Path) -> bytes:
+    data = read_bytes(path, MAX_BYTES)
+    if not data.startswith(GZIP_START):
+        return data
+    return read_within(gzip.GzipFile(fileobj=io.BytesIO(data)), MAX_BYTES, path)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from chipmark.base.results.model import FAULTS, Result
-from chipmark.base.results.parts import counted, present, some
+from chipmark.base.results.model import FAULTS, Finding, Result
+from chipmark.base.results.parts import Part, counted, ends_of, present, some
 
 
 def heading(result: Result) -> list[str]:
@@ -27,18 +27,60 @@ def heading(result: Result) -> list[str]:
 
 def verdict(result: Result) -> str:
     """One line that explains the exit status."""
-    statuses = Counter(row.status for row in result.results)
     if result.exit_status == 0:
-        skipped = f", {statuses['skipped']:,} skipped" if statuses["skipped"] else ""
-        return f"PASS: {counted(statuses['ok'], 'row')} ok{skipped}, no finding"
+        return f"PASS: {_covered(result)}"
     wanted = {row.case for row in result.results if row.status == "skipped"} & {*result.required}
+    sick = sick_hosts(result)
+    unplaced = sum(not finding.places for finding in result.findings)
+    failed = not result.findings and sum(row.status in FAULTS for row in result.results)
+    measured = any(row.status == "ok" or row.pairs for row in result.results)
     reasons = present(
+        sick and _attention(result, sick),
+        unplaced and f"{counted(unplaced, 'finding')} that no single part explains",
+        failed and f"{counted(failed, 'measurement')} failed",
         not result.complete and "the run is incomplete",
-        result.findings and counted(len(result.findings), "finding"),
-        *(f"{n:,} {status}" for status, n in statuses.items() if status in FAULTS),
         wanted and f"asked for but skipped: {some(sorted(wanted))}",
-        not statuses["ok"]
-        and not any(row.pairs for row in result.results)
-        and "nothing was measured",
+        not measured and not sick and "nothing was measured",
     )
     return f"FAIL: {'; '.join(reasons)}"
+
+
+def sick_hosts(result: Result) -> dict[str, list[Finding]]:
+    """Those that a finding names, the worst first."""
+    sick: dict[str, list[Finding]] = {}
+    for finding in result.findings:
+        for host in dict.fromkeys(place.host for place in finding.places):
+            if result.ticket in (None, host):
+                sick.setdefault(host, []).append(finding)
+    return sick
+
+
+def _attention(result: Result, sick: dict[str, list[Finding]]) -> str:
+    hosts = {*sick, *(host.name for host in result.hosts)}
+    if len(hosts) > 1:
+        return f"{len(sick):,} of {len(hosts):,} hosts need{'s' * (len(sick) == 1)} attention"
+    places = {
+        (each.device, each.uuid)
+        for found in result.findings
+        for each in found.places
+        if each.host in sick
+    }
+    devices = sum(len(host.devices) for host in result.hosts)
+    if devices < 2 or any(device is None for device, _ in places):
+        return f"{hosts.pop()} needs attention"
+    return f"{len(places)} of {devices} devices need{'s' * (len(places) == 1)} attention"
+
+
+def _covered(result: Result) -> str:
+    sound = [row for row in result.results if row.status == "ok"]
+    devices = {Part.of(row) for row in sound if row.device is not None}
+    devices |= {end for row in sound for end in ends_of(row).values()}
+    where = counted(sum(result.ticket in (None, part.host) for part in devices), "device")
+    where += f" of {len(result.hosts):,} hosts" * (len(result.hosts) > 1)
+    held = present(
+        result.requirements and f"meets {counted(len(result.requirements), 'requirement')}",
+        result.baselines and "as good as the baseline",
+    )
+    return "; ".join(
+        [f"no fault in {counted(len({row.case for row in sound}), 'case')} on {where}", *held]
+    )

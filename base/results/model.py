@@ -11,6 +11,7 @@ from chipmark.base.results.record import Record
 from chipmark.base.results.sensors import Telemetry
 
 FORMAT = 1
+_SOME_FIELDS: set[str] = set()
 
 Status = Literal["ok", "skipped", "wrong", "timeout", "error"]
 FAULTS = ("wrong", "timeout", "error")
@@ -88,6 +89,7 @@ class Host(Record):
     ports: list[Port] | None = None
     counters: list[Counters] = Field(default_factory=list)  # of the parts that were measured
     expected: dict[str, Inventory] = Field(default_factory=dict)  # by baseline
+    file: str | None = None  # the result that it came from, in a merged one
 
 
 class Member(Record):
@@ -235,13 +237,31 @@ class Row(Outcome):
     shared: bool = False  # other ranks used the same device or cores
     loopback: bool = False  # the "hosts" are one machine
     rounds: list[Round] | None = None
+    usual: float | None = None  # in a ticket: the median of the fleet's like parts
     overrides: list[str] = Field(default_factory=list)  # the settings that the user gave
     # "shipped", or "baseline FILE": its figure. Kept, so that the file alone can be judged again.
     expected: dict[str, float] = Field(default_factory=dict)
 
+    def compact(self) -> Row:
+        """pydantic's note of which fields were given takes a third of a fleet's memory."""
+        holders: list[Row | Pair] = [self, *(self.pairs or [])]
+        for holder in holders:
+            for record in (holder, *holder.figures.values()):
+                object.__setattr__(record, "__pydantic_fields_set__", _SOME_FIELDS)
+        return self
+
     @property
     def first_rank(self) -> int:
         return self.members[0].rank if self.members else self.rank or 0
+
+    @property
+    def named_points(self) -> dict[str, float]:
+        """The figures of a sweep over names, such as the user's shapes. Each gets its own line."""
+        if len(self.declared.axes) != 1:
+            return {}
+        (axis,), figure = self.declared.axes, self.declared.swept
+        points = (each for each in self.sweep if isinstance(each.get(figure), int | float))
+        return {each[axis]: each[figure] for each in points if isinstance(each.get(axis), str)}
 
     def speed(self, value: float) -> float:
         """A figure in this row's unit, as a number of which more is better."""
@@ -275,6 +295,17 @@ class Finding(Record):
     places: list[Place] = Field(default_factory=list)  # a link's ends, or all that share a fault
 
 
+class Bound(Record):
+    """One requirement, and how the result stands against it."""
+
+    name: str  # devices_per_host, CASE or CASE.FIGURE
+    bound: float
+    unit: str | None = None
+    better: Better = "more"  # "less": the bound is a maximum
+    worst: float | None = None  # None: it was not measured
+    missed_by: list[str] = Field(default_factory=list)
+
+
 class Result(Record):
     format: int = FORMAT
     complete: bool = False
@@ -293,6 +324,12 @@ class Result(Record):
     required: list[str] = Field(default_factory=list)  # cases asked for by their full names
     baselines: list[str] = Field(default_factory=list)  # as keys of Row.expected
     baseline_cases: dict[str, list[str]] = Field(default_factory=dict)  # that each had figures for
+    requirements: list[Bound] = Field(default_factory=list)
+    requirements_file: str | None = None
+    own_chips: list[str] = Field(default_factory=list)  # whose peaks came from the env
+    own_variables: list[str] = Field(default_factory=list)  # names only, since values may be secret
+    setup: str | None = None  # the env's script
+    ticket: str | None = None  # the host to which a fleet's result was narrowed
     hosts: list[Host] = Field(default_factory=list)
     results: list[Row] = Field(default_factory=list)
     findings: list[Finding] = Field(default_factory=list)  # faults only
@@ -308,3 +345,24 @@ class Result(Record):
         )
         ran = any(row.status == "ok" for row in self.results)
         return 0 if self.complete and ran and not unsound and not self.findings else 1
+
+    def records(self) -> list[dict[str, Any]]:
+        """The lines of the CSV report, for `pandas.DataFrame(result.records())`."""
+        from chipmark.base.results.records import records
+
+        return list(records(self))
+
+    def __repr__(self) -> str:
+        from chipmark.base.results.headings import heading, verdict
+
+        return f"<Result: {'; '.join([verdict(self), *heading(self)])}>"
+
+    def __str__(self) -> str:
+        from chipmark.base.results.overview import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from chipmark.base.results.overview import as_html
+
+        return as_html(self)

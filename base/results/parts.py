@@ -61,6 +61,13 @@ class Parts:
         return self.chip(place), device.memory_bytes if device and device.partial else None
 
 
+def names_of(host: Host) -> set[str]:
+    """All that a user may call it, in lower case."""
+    names = (host.name.rpartition("@")[2], host.hostname, host.variables.get("SLURMD_NODENAME"))
+    full = {name.lower() for name in (host.name, *names) if name}
+    return full | {name.partition(".")[0] for name in full if not name[0].isdigit()}
+
+
 def place_name(row: Row) -> str:
     hosts = hosts_of(row)
     return f"{len(hosts)} hosts" if len(hosts) > 1 else str(Part.of(row)) or "no host"

@@ -61,6 +61,14 @@ class Summary:
             for name, alike in named.items()
         }
 
+    @cached_property
+    def named_points(self) -> dict[str, float]:
+        named: dict[str, list[float]] = {}
+        for row in self.rows:
+            for name, value in row.named_points.items():
+                named.setdefault(name, []).append(value)
+        return {name: median(values) for name, values in named.items()}
+
     def of_peak(self) -> str:
         return "" if self.percent is None else f"{'~' * self.approximate}{self.percent:.1f}%"
 

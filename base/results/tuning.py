@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from chipmark.base.errors import UsageError
-from chipmark.base.files import read_bytes
+from chipmark.base.files import read_text
 from chipmark.base.results.record import Record
 
 MAX_BYTES = 1 << 20
@@ -32,6 +32,6 @@ class Entry(Record):
 def read_entry(path: Path) -> Entry | None:
     """None if it is damaged, or from a newer release."""
     try:
-        return Entry.model_validate_json(read_bytes(path, MAX_BYTES))
+        return Entry.model_validate_json(read_text(path, MAX_BYTES))
     except (UsageError, ValidationError):
         return None

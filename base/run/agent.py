@@ -91,7 +91,7 @@ class Agent:
 
     def _greeting(self, supervisor: str) -> messages.Joined:
         # The user's name for this host says which of its networks the data is to take.
-        named = addresses.resolve(self._ticket.host) if self._ticket.host else []
+        named = addresses.resolve(self._ticket.host.rpartition("@")[2]) if self._ticket.host else []
         if self._ticket.detach:
             named += os.environ.get("SSH_CONNECTION", "").split()[2:3]  # for an ssh alias
         own = addresses.interfaces()

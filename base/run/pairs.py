@@ -8,6 +8,7 @@ from typing import Any
 from chipmark.base.plugins.case import Case
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import FAULTS, Outcome, Pair
+from chipmark.base.results.parts import Part
 
 BLOCKED_HINT = "a peer copy that never ends usually means that PCIe ACS or the IOMMU blocks it"
 
@@ -44,7 +45,9 @@ def sum_up(case: Case, group: Sequence[Slot], outcomes: Sequence[Outcome]) -> Ou
     if failed or not sound:
         first = (failed or pairs)[0]
         more = f" (and {len(failed) // 2 - 1} more pairs)" if len(failed) > 2 else ""
-        reason = f"ranks {first.source} and {first.destination}{more}: {first.reason}"
+        ends = [slot for slot in group if slot.rank in (first.source, first.destination)]
+        names = (slot if slot.sharers > 1 else Part.of(slot.member) for slot in ends)
+        reason = f"{' and '.join(map(str, names))}{more}: {first.reason}"
         return Outcome(status=first.status, reason=reason, **shared)
     headline = case.sum_up_pairs(sound, {slot.rank: slot for slot in group})
     settings = next(each.settings for each in outcomes if each.status == "ok") | headline.settings

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from chipmark.base.errors import UsageError, nearest, unknown
-from chipmark.base.files import read_text
+from chipmark.base.files import read_text, require_readable
 from chipmark.base.plugins.case import MIN_TRITON_SECONDS, Case
 from chipmark.base.plugins.chips import Chip, chips_from_env
 from chipmark.base.plugins.registry import Registry
-from chipmark.base.results.model import Declaration
+from chipmark.base.results.model import Bound, Declaration
 from chipmark.base.run.messages import Boot
 from chipmark.base.settings.env import Env, load_envs, relative_to, shipped_envs, split_commas
 from chipmark.base.settings.hosts import check_hosts, read_hostfile
+from chipmark.base.settings.requirements import read_requirements, required_cases
 from chipmark.base.settings.values import Settings, validated
 from chipmark.base.settings.yaml_file import MAX_BYTES, lower_keys
 
@@ -64,7 +67,11 @@ class Plan:
     mpiexec: str | None
     inputs: list[Path]  # the files that it was read from
     plugins: Sequence[str]  # modules that the workers load beside the installed plugins
+    directory: str = "."
     duration: float | None = None  # of a burn-in, in seconds
+    deadline: float | None = None  # seconds after which the run is stopped
+    requirements: Sequence[Bound] = ()
+    requirements_file: Path | None = None
 
     @property
     def worker_seconds(self) -> float:
@@ -86,7 +93,7 @@ class Plan:
             to_compile=[
                 each.case.name for each in self.jobs if each.settings.seconds >= MIN_TRITON_SECONDS
             ],
-            directory=str(Path.cwd()),
+            directory=self.directory,
             address=address,
         )
 
@@ -103,6 +110,7 @@ def make_plan(
     hosts: str | Sequence[str] | None = None,
     hostfile: Path | None = None,
     duration: float | str | None = None,
+    require: Path | None = None,
 ) -> Plan:
     envs = load_envs(env, registry.setting_keys)
 
@@ -119,6 +127,8 @@ def make_plan(
     required = [name for name in selected if name.lower() in map(_case_pattern, patterns)]
     if patterns is None:
         selected = [name for name, case in registry.cases.items() if case.by_default]
+    bounds = read_requirements(require, registry.cases) if require else []
+    contracted = [] if cases else required_cases(bounds)
     skipped = {
         case
         for path, each in envs
@@ -126,6 +136,7 @@ def make_plan(
         for case in match_cases(registry, pattern, str(path))
     }
     selected = [name for name in dict.fromkeys(selected) if name in required or name not in skipped]
+    selected += [name for name in contracted if name not in selected]
     if not selected:
         raise UsageError(f"{env}: selects no case")
 
@@ -156,13 +167,16 @@ def make_plan(
         devices=_device_indices(*strongest("devices", devices)),
         ranks=count,
         mpiexec=strongest("mpiexec")[0],
-        inputs=[*(path for path, _ in envs), *filter(None, [setup, hostfile])],
+        inputs=[*(path for path, _ in envs), *filter(None, [setup, hostfile, require])],
         plugins=registry.extra,
-        duration=None if duration is None else _seconds(duration, "--for"),
+        directory=str(Path.cwd()),
+        requirements=bounds,
+        requirements_file=require and require.absolute(),
+        duration=None if duration is None else seconds_in(duration, "--for"),
     )
 
 
-def _seconds(duration: float | str, where: str) -> float:
+def seconds_in(duration: float | str, where: str) -> float:
     return validated(Settings, {"seconds": duration}, where).seconds
 
 
@@ -246,7 +260,9 @@ def _check_backends(registry: Registry, jobs: list[Job], where: str) -> None:
 
 
 def _read_script(path: Path) -> tuple[str, str]:
-    return str(path.absolute()), read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_BYTES)
+    require_readable(re.sub(r"(?m)(^|\s)#.*", "", text), str(path))
+    return str(path.absolute()), text
 
 
 def _device_indices(
@@ -254,9 +270,12 @@ def _device_indices(
 ) -> list[int] | None:
     if devices is None:
         return None
+    from ClusterShell.RangeSet import RangeSet, RangeSetException
+
     texts = [
         str(each) for each in ([devices] if isinstance(devices, int) else split_commas(devices))
     ]
-    if not texts or not all(text.isdecimal() for text in texts):
-        raise UsageError(f"{where}: devices are numbers such as 0,2, not {devices!r}")
-    return list(dict.fromkeys(map(int, texts)))
+    with suppress(RangeSetException):
+        if texts and all(re.fullmatch(r"\d{1,4}(-\d{1,4})?", text) for text in texts):
+            return list(dict.fromkeys(int(each) for text in texts for each in RangeSet(text)))
+    raise UsageError(f"{where}: devices are numbers such as 0,2 or 0-3, not {devices!r}")

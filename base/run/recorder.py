@@ -17,7 +17,7 @@ from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.references import shipped_figure
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.files import save
-from chipmark.base.results.model import Host, Pair, Result, Row
+from chipmark.base.results.model import Host, Result, Row
 from chipmark.base.run.error_log import ErrorLog
 
 # Saving takes at most this share of the supervisor's time, however large the result.
@@ -53,7 +53,7 @@ def new_result_path() -> Path:
 class Recorder:
     """A finished row is turned into JSON once, so a save costs little more than its bytes."""
 
-    def __init__(self, result: Result, path: Path, progress: Progress) -> None:
+    def __init__(self, result: Result, path: Path | None, progress: Progress) -> None:
         self.result, self.progress = result, progress
         self._path = path
         self._baseline: Baseline | None = None
@@ -94,11 +94,7 @@ class Recorder:
         key = (row.case, row.host, row.rank, row.members[0].rank if row.members else None)
         self._rows[key], self._changed = row, True
         self._encoded.pop(key, None)
-        # pydantic's note of which fields were given takes a quarter of a fleet's memory.
-        holders: list[Row | Pair] = [row, *(row.pairs or [])]
-        for holder in holders:
-            for record in (holder, *holder.figures.values()):
-                record.model_fields_set.clear()
+        row.compact()
 
     @contextmanager
     def before_each_save(self, update: Callable[[], None]) -> Iterator[None]:
@@ -137,6 +133,9 @@ class Recorder:
 
     def save(self) -> None:
         """On a full disk the last good file stays, and the run goes on into a temporary one."""
+        if self._path is None:
+            self.result.seconds = round(self.seconds, 2)
+            return
         for key in self._rows.keys() - self._encoded.keys():
             self._encoded[key] = self._rows[key].model_dump_json().encode()
         began = time.monotonic()

@@ -47,6 +47,7 @@ def run(
     hostfile: PathLike | None = None,
     baseline: PathLike | None = None,
     duration: float | str | None = None,
+    require: PathLike | None = None,
     out: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -69,6 +70,7 @@ def run(
         hosts=hosts,
         hostfile=Path(hostfile) if hostfile else None,
         duration=duration,
+        require=Path(require) if require else None,
     )
     return execute(plan, registry, progress, out, baseline)
 
@@ -81,14 +83,16 @@ def execute(
     out: PathLike | None = None,
     baseline: PathLike | None = None,
     tuning: bool = False,
+    is_probe: bool = False,
 ) -> Result:
-    launcher = find_launcher()
+    """A probe saves no file, and ignores the variables of any job that it runs beside."""
+    launcher = None if is_probe else find_launcher()
     if launcher:
         launched.check_plan(plan, launcher)
         if launcher.rank > 0:
             launched.serve_as_rank(plan, launcher)
             return Result(complete=True)
-    path, parent = Path(out) if out else new_result_path(), os.getppid()
+    path, parent = None if is_probe else Path(out or new_result_path()), os.getppid()
     inputs = [*plan.inputs, Path(baseline)] if baseline else plan.inputs
     result = Result(
         chipmark=version(),
@@ -100,13 +104,34 @@ def execute(
         launcher=launcher and launcher.name,
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         required=plan.required,
+        requirements=list(plan.requirements),
+        requirements_file=str(plan.requirements_file) if plan.requirements_file else None,
+        own_chips=[chip.chip for chip in plan.chips],
+        own_variables=sorted(
+            {
+                *plan.variables,
+                *(
+                    name
+                    for job in plan.jobs
+                    for name in job.variables
+                    if name not in job.case.variables
+                ),
+            }
+        ),
+        setup=plan.setup[0] if plan.setup else None,
     )
     recorder = Recorder(result, path, progress)
+
+    def check_output() -> None:
+        if path:
+            check_writable(path, inputs)
 
     def tick() -> None:
         check_signals()
         if launcher and os.getppid() != parent:
             raise RunStopped(f"{launcher.name} has ended")
+        if plan.deadline and recorder.seconds > plan.deadline:
+            raise RunStopped(f"no verdict within {plan.deadline:.0f} s")
         recorder.save_if_due()
 
     with _interruptible() as check_signals, _workers(plan, launcher, progress, tick) as workers:
@@ -116,7 +141,7 @@ def execute(
                 if launcher:  # first, so that the other ranks hear of a refusal
                     invitation = workers.connections.invitation
                     workers.connect(launched.make_ticket(plan, launcher, invitation))
-                check_writable(path, inputs)
+                check_output()
                 if baseline:
                     recorder.hold_against(Baseline(with_declarations(load(baseline))))
                 progress.say("starting the workers")
@@ -126,7 +151,7 @@ def execute(
                 result.complete = True
             except (RunStopped, KeyboardInterrupt) as error:
                 result.stopped = str(error)
-                check_writable(path, inputs)
+                check_output()
             # Before the workers end: a launcher may then kill this process at once.
             return recorder.finish([job.case.name for job in plan.jobs])
         finally:

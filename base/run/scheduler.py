@@ -9,7 +9,7 @@ from chipmark.base.diagnosis.evidence import is_long
 from chipmark.base.diagnosis.fingerprints import odd_outputs
 from chipmark.base.diagnosis.suspects import Suspects, find_suspects
 from chipmark.base.plugins.bench import CUT_SHORT
-from chipmark.base.plugins.case import StoredChoice
+from chipmark.base.plugins.case import StoredChoice, seconds_each
 from chipmark.base.plugins.slots import Round, Slot, by_host, like_devices, one_per_machine
 from chipmark.base.results.model import Figure, Outcome, Row
 from chipmark.base.results.samples import LONG_SECONDS
@@ -44,8 +44,7 @@ class CaseScheduler:
         self._rows: dict[int, Row] = {}  # by the first rank
 
     def seconds_each(self, parts: int) -> float:
-        default = float(self._job.case.settings.model_fields["seconds"].default)
-        return max(min(self.settings.seconds, default), self.settings.seconds / max(parts, 1))
+        return seconds_each(self._job.case, self.settings, parts)
 
     def has_two(self, slots: Sequence[Slot], of: Literal["ranks", "hosts"]) -> bool:
         if len(slots if of == "ranks" else by_host(slots)) > 1:

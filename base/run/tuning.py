@@ -15,7 +15,8 @@ from chipmark.base.results.tuning import DECIDING_SOFTWARE, Entry, read_entry
 
 
 def user_folder() -> Path:
-    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    # Path's own raises for a user who has no home.
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
     return Path(data) / "chipmark/tuned"
 
 
@@ -30,7 +31,7 @@ def look_up(
     found = []
     for origin, folder in (("user", user_folder()), ("shipped", vendor.folder / "tuned")):
         path = folder / _file_name(vendor.name, device, case)
-        if not path.exists():
+        if not os.access(path, os.F_OK):  # unlike `exists`, it takes a closed folder for none
             continue
         if (entry := read_entry(path)) is None:
             log(f"passed over the tuning entry {path}: it is damaged, or from a newer chipmark")

@@ -20,6 +20,19 @@ def per_second(unit: str) -> float | None:
     return 1 if unit.endswith("/s") else None
 
 
+def in_base_unit(unit: str) -> tuple[str, float] | None:
+    """The name of its base unit, and how many of that are in one of it."""
+    if unit in TIMES:
+        return "seconds", TIMES[unit]
+    if match := _SIZE.fullmatch(unit):
+        return "bytes", _PREFIXES[match[1]]
+    if not (match := _RATE.fullmatch(unit)):
+        return None
+    if "OP" in unit:
+        return "operations_per_second", _PREFIXES[match[1]]
+    return "bytes_per_second", _PREFIXES[match[1]] / (1 if unit.endswith("B/s") else 8)
+
+
 def figure(unit: str, amount: float, seconds: float) -> float:
     """The rate of `amount` in `seconds`, or the time for each one of `amount`."""
     if unit in TIMES:

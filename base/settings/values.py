@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from chipmark.base.errors import UsageError, unknown
 
@@ -73,6 +74,8 @@ def format_size(size: float) -> str:
 
 
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**9)]
+Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0)]
+Share = Annotated[float, BeforeValidator(parse_fraction), Field(gt=0, lt=1)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=4, le=1 << 50)]
 Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=10**7)]
 
@@ -95,19 +98,41 @@ class Strict(BaseModel):
 class Settings(Strict):
     """What every case takes. A case subclasses this to add keys or change defaults."""
 
-    iters: Count | None = None
-    warmup: Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=10**9)] = 1
-    seconds: Seconds = 2.5
-    timeout: Seconds | None = None
-    tolerance: Annotated[float, BeforeValidator(parse_fraction), Field(gt=0, lt=1)] = 0.10
-    seed: Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=10**12)] = 0
-    check_every: Annotated[Literal["window", "step"], BeforeValidator(lower_case)] = "window"
+    iters: Annotated[Count | None, Field(description="time exactly this many steps")] = None
+    warmup: Annotated[Whole, Field(le=10**9, description="untimed steps before the timed ones")] = 1
+    seconds: Annotated[Seconds, Field(description="how long the headline is timed")] = 2.5
+    timeout: Annotated[
+        Seconds | None, Field(description="seconds before a part counts as hung")
+    ] = None
+    tolerance: Annotated[Share, Field(description="how far under its peers a part may be")] = 0.10
+    seed: Annotated[Whole, Field(le=10**12, description="of the random inputs")] = 0
+    check_every: Annotated[
+        Literal["window", "step"],
+        BeforeValidator(lower_case),
+        Field(description="`step` or `window`: which outputs are compared bit for bit"),
+    ] = "window"
 
 
 class GroupSettings(Settings):
     """For a case whose ranks form a group."""
 
-    backend: Annotated[str, BeforeValidator(lower_case)] | None = None
+    backend: Annotated[
+        Annotated[str, BeforeValidator(lower_case)] | None,
+        Field(description="nccl, gloo, mpi, ..."),
+    ] = None
+
+
+def describe_settings(model: type[Settings]) -> dict[str, dict[str, Any]]:
+    """A case that only changes a default keeps the key's meaning."""
+    return {
+        key: {
+            "default": to_jsonable_python(field.default, fallback=str),
+            "meaning": field.description
+            or GroupSettings.model_fields.get(key, field).description
+            or "",
+        }
+        for key, field in model.model_fields.items()
+    }
 
 
 def chosen_backend(settings: Settings) -> str | None:

@@ -1,12 +1,13 @@
 """YAML as users save it, within stated limits."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from chipmark.base.errors import UsageError
-from chipmark.base.files import read_bytes
+from chipmark.base.files import read_text, require_readable
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 10
@@ -14,28 +15,36 @@ MAX_ALIASES = 100
 MAX_VALUES = 20_000  # after aliases are expanded
 
 
+# libyaml takes a tab wherever YAML allows one. PyYAML's own parser takes none.
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """A file's mapping. Scalars stay text, so that `010` or `on` reach a variable as typed."""
-    data = read_bytes(path, MAX_BYTES)
+    data = read_text(path, MAX_BYTES)
     try:
         _check_limits(data, path)
-        root = yaml.compose(data, Loader=yaml.BaseLoader)
+        root = yaml.compose(data, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (quote a pattern that starts with *)" if "alias" in str(error) else ""
-        problem = str(error.problem).replace("'\\t'", "TAB")
+        at = error.problem_mark.line if error.problem_mark else 0
+        hint += " (indent with spaces, not with a TAB)" * bool(
+            re.match(r" *\t", "".join(data.split("\n")[at : at + 1]))
+        )
+        problem = error.problem
         raise UsageError(f"{path}: {line}{problem}{hint}") from None
     except yaml.YAMLError:
-        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise UsageError(f"{path}: not text: it holds a control character") from None
     values = _Converter(path).convert(root, 0) if root else ""
     if values and not isinstance(values, dict):
         raise UsageError(f"{path}: expected lines of `key: value`")
     return values or {}
 
 
-def _check_limits(data: bytes, path: Path) -> None:
+def _check_limits(data: str, path: Path) -> None:
     depth = aliases = 0
-    for event in yaml.parse(data, Loader=yaml.BaseLoader):
+    for event in yaml.parse(data, Loader=_LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
@@ -60,7 +69,7 @@ class _Converter:
         if isinstance(node, yaml.SequenceNode):
             return [self.convert(item, depth + 1) for item in node.value]
         if not isinstance(node, yaml.MappingNode):
-            return node.value
+            return require_readable(node.value, f"{self.path}: line {node.start_mark.line + 1}")
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             where = f"{self.path}: line {key.start_mark.line + 1}"

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from chipmark.base.plugins.case import Case as Case
     from chipmark.base.plugins.registry import hookimpl as hookimpl
     from chipmark.base.plugins.vendor import Vendor as Vendor
+    from chipmark.base.reports.api import compare as compare
+    from chipmark.base.reports.api import report as report
     from chipmark.base.results.files import load as load
     from chipmark.base.results.model import Device as Device
     from chipmark.base.results.model import Figure as Figure
@@ -38,8 +40,10 @@ _MODULES = {
     "Vendor": "plugins.vendor",
     "Work": "measure.work",
     "Wrong": "errors",
+    "compare": "reports.api",
     "hookimpl": "plugins.registry",
     "load": "results.files",
+    "report": "reports.api",
     "run": "run.runner",
 }
 
