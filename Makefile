@@ -3,7 +3,7 @@ VENV ?= .venv
 
 .PHONY: run test test-fast lint install
 
-run: install
+run: $(VENV)/runs
 	$(VENV)/bin/chipmark run $(ARGS)
 
 test: install
@@ -21,9 +21,14 @@ lint: install
 install: $(VENV)/installed
 
 # A torch that is already there is usually the vendor's own build, so the environment must see it.
-$(VENV)/installed: pyproject.toml
+$(VENV)/runs: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(PYTHON) -c 'import importlib.util as u, pathlib as p; s = u.find_spec("torch"); print(p.Path(s.origin).parents[1] if s else "")' \
 		> "$$($(VENV)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/vendor-torch.pth"
+	@echo "Installing chipmark into $(VENV). Without a torch of your own, that downloads a few GB."
+	$(VENV)/bin/python -m pip install --editable ".[mpich]"
+	touch $@
+
+$(VENV)/installed: $(VENV)/runs
 	$(VENV)/bin/python -m pip install --quiet --editable ".[mpich,test,lint]"
 	touch $@

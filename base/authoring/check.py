@@ -113,4 +113,10 @@ def judge(row: Row, check: str) -> Verdict:
     ]
     if bad:
         return Verdict(check, "failed", f"{bad[0]}: fix `matmul_kernels`")
-    return Verdict(check, "ok", f"proved, with kernel {row.kernel}")
+    return Verdict(
+        check, "ok", f"proved, with kernel {row.kernel}{', emulated' * row.emulated}{_repeats(row)}"
+    )
+
+
+def _repeats(row: Row) -> str:
+    return "; it does not repeat bit for bit" if row.checked == "last step" else ""

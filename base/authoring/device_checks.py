@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 
 from pydantic import ValidationError
 
 from chipmark.base.authoring.load import TRIES, Load, seconds
-from chipmark.base.errors import Skipped, Wrong, describe
+from chipmark.base.errors import Skipped, Wrong, describe, nearest
 from chipmark.base.lazy import torch
 from chipmark.base.measure.timing import TIMER_FACTOR
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case
 from chipmark.base.plugins.registry import hookimpl
+from chipmark.base.results.counters import LIMITS, UNKNOWN, limit_of
 from chipmark.base.results.model import Device, Outcome
+from chipmark.base.results.parts import some
 from chipmark.base.results.sensors import SENSORS, THROTTLE_REASONS, Reading
 from chipmark.base.settings.values import KIB, MIB, format_size
 
@@ -43,6 +47,19 @@ def devices(bench: Bench) -> str:
     if not LEAST_MEMORY <= free <= 1.05 * (device.memory_bytes or free):
         raise Wrong(f"`free_memory` gave {free} of {device.memory_bytes}: it must give free bytes")
     peaks = f"peaks of {device.chip}" if device.chip else "no peaks in the chip table"
+    if (
+        device.dies > 1
+        and sum(each.dies > 1 for each in bench.visible) > 1
+        and not any(
+            count > 1
+            for card, count in Counter(each.card for each in bench.visible).items()
+            if card
+        )
+    ):
+        raise Wrong(
+            f"the chip table gives {device.chip} {device.dies} dies, but no card is paired: "
+            "`describe` must give a card's dies the same `card`"
+        )
     return f"{len(bench.visible)} found; {device.name}, {format_size(free)} free, {peaks}"
 
 
@@ -190,6 +207,58 @@ def telemetry(bench: Bench) -> str:
     return ", ".join(f"{key} {values[key]:.0f}" for key in shown) or ", ".join(values)
 
 
+def counters(bench: Bench) -> str:
+    first, second = (bench.vendor.counters(bench.slot.device) for _ in range(2))
+    if not isinstance(first, Mapping):
+        raise Wrong(f"`counters` must give a dict of totals, not a {type(first).__name__}")
+    if not first:
+        raise Skipped("`counters` gives none, so memory and link errors go unnoticed")
+    for name, total in first.items():
+        if not isinstance(total, int) or total < 0:
+            raise Wrong(f"{name} is {total!r}: `counters` must leave out what it cannot read")
+        if second.get(name, 0) < total:
+            raise Wrong(f"{name} fell from {total}: `counters` must give running totals")
+        if limit_of(name) is UNKNOWN and (meant := nearest(name, LIMITS, cutoff=0.85)):
+            raise Wrong(f"`counters` gives {name}, which is never a fault: did you mean {meant}?")
+    own = [name for name in first if limit_of(name) is UNKNOWN]
+    return some(first) + f"; only notes come from {some(own)}" * bool(own)
+
+
+def graph(bench: Bench) -> str:
+    count = torch.zeros(1, device=bench.device)
+    step = partial(count.add_, 1)
+    step()
+    try:
+        replay = bench.vendor.graph(step)
+    except Exception as error:
+        raise Wrong(f"{describe(error)}: fix `graph`, or let it return None") from None
+    if replay is None:
+        raise Skipped("`graph` gives none, so small products include their launches")
+    before = float(count)
+    replay()
+    bench.synchronize()
+    if float(count) != before + 1:
+        raise Wrong("a replay did not do the step's work exactly once: fix `graph`")
+    return "a replay does the step's work"
+
+
+def attention(bench: Bench) -> str:
+    if not (kernels := bench.vendor.attention_kernels()):
+        raise Skipped("`attention_kernels` offers none, so torch's own are used")
+    inputs = [torch.randn(1, heads, 128, 128).bfloat16() for heads in (4, 1, 1)]
+    for name, kernel in kernels.items():
+        for causal in (True, False):
+            q, k, v = (each.to(bench.device).requires_grad_() for each in inputs)
+            out = kernel(q, k, v, causal)
+            q, k, v = (each.detach().double().expand(1, 4, -1, -1) for each in inputs)
+            expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            if not (out.detach().cpu().double() - expected).norm() < 0.01 * expected.norm():
+                raise Wrong(f"{name} gives a wrong output: fix `attention_kernels`")
+            if not out.requires_grad:
+                raise Wrong(f"{name} has no backward pass: fix `attention_kernels`")
+    return f"proved {some(kernels)}"
+
+
 def backend(bench: Bench) -> str:
     try:
         group = bench.group
@@ -222,7 +291,19 @@ class Check(Case):
         return Outcome(label=self._attempt(bench))
 
 
-_ALL = (devices, placement, synchronize, timer, copy, out_of_memory, telemetry, backend)
+_ALL = (
+    devices,
+    placement,
+    synchronize,
+    timer,
+    copy,
+    out_of_memory,
+    telemetry,
+    counters,
+    graph,
+    attention,
+    backend,
+)
 CHECKS = {check.name: check for check in map(Check, _ALL)}
 
 

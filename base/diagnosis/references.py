@@ -17,7 +17,7 @@ from chipmark.base.diagnosis.evidence import (
     shortfall,
 )
 from chipmark.base.diagnosis.hardware import Hardware
-from chipmark.base.diagnosis.peers import excuse_far_memory
+from chipmark.base.diagnosis.peers import excuse, excuse_stall
 from chipmark.base.plugins.chips import pcie_peak
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.results.conditions import has_own_workload
@@ -43,14 +43,13 @@ def against_references(
         if row.status != "ok" or row.value is None:
             continue
         if _is_standard(row, hardware):
-            yield from filter(
-                None, [_under_shipped(row, hardware, vendor) or _under_floor(row, hardware)]
-            )
+            found = _under_shipped(row, hardware, vendor) or _under_floor(row, hardware)
+            yield from [excuse_stall(found)] if found else []
         for name, expected in row.expected.items():
             allowed = reference_tolerance(row, row.quick or row.shared)
             if name != SHIPPED and (found := _short_of(row, expected, allowed, f"the {name}")):
                 found.kind, found.baseline = "baseline", name.removeprefix(BASELINE)
-                yield excuse_far_memory(found)
+                yield excuse(found)
 
 
 def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence | None:

@@ -34,15 +34,13 @@ class Sampler:
             except Exception:
                 reading = None
             # One that ends after the region may have seen an idle device.
-            if reading and not (self._stopped.is_set() and self._readings):
+            if reading and not self._stopped.is_set():
                 self._readings.append((moment, reading))
             if self._stopped.wait(self._pause):
                 return
 
     def stop(self) -> Telemetry | None:
         self._stopped.set()
-        if not self._readings:
-            self._thread.join(1)
         return self.summary()
 
     def summary(self) -> Telemetry | None:

@@ -11,6 +11,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 
 from chipmark.base.lazy import torch
+from chipmark.base.plugins import native
 from chipmark.base.plugins.monitor import Monitor
 from chipmark.base.plugins.stacks import first_folder, has_pci, prepend, torch_build
 from chipmark.base.plugins.vendor import Vendor
@@ -32,6 +33,8 @@ class Accelerator(Vendor):
 
     torch_version_field: str | None = None  # of torch.version, which only its own builds fill
     tf32_switch: str | None = None  # its path from `torch`
+    runtime: Sequence[str] = ()  # how the names of its runtime library may start
+    bus_function: str = "cudaDeviceGetPCIBusId"  # in that library
     sensor_seconds = 0.25  # each reading starts a process
 
     @property
@@ -94,6 +97,14 @@ class Accelerator(Vendor):
     def _monitor(self) -> Monitor:
         return self.open_monitor()
 
+    def describe(self, index: int) -> Device:
+        device = super().describe(index)
+        for prefix in self.runtime:  # torch gives no bus ID before 2.8
+            device.pci = device.pci or native.bus_of(
+                native.loaded(prefix), self.bus_function, index
+            )
+        return device
+
     def devices(self) -> list[Device]:
         masks = (os.environ.get(name) for name in self.visible_variables)
         return self._monitor.join(super().devices(), list(filter(None, masks)))
@@ -111,3 +122,6 @@ class Accelerator(Vendor):
 
     def sensors(self, device: Device) -> Reading | None:
         return self._monitor.read(device)
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        return self._monitor.counters(device)

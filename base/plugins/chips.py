@@ -125,7 +125,8 @@ def find_chip(name: str, chips: Iterable[Chip], brand: str = "") -> Chip | None:
 
 def identify(device: Device, chips: Iterable[Chip], brand: str) -> Device:
     """The device with its chip's peaks, unless it is only a part of that chip."""
-    chip = find_chip(device.name, chips, brand)
+    chip = find_chip(device.chip or device.name, chips, brand)
+    device = device.model_copy(update={"chip": None})  # the vendor's hint, for an ambiguous name
     if chip is None or device.partial:
         return device
     expected = chip.peaks.get("memory_gb", 0) * 1e9

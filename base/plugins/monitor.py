@@ -4,23 +4,35 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from chipmark.base.machine import pci_address
 from chipmark.base.plugins.tools import poll
 from chipmark.base.results.model import Device
 from chipmark.base.results.sensors import Reading
 
+Value = TypeVar("Value")
+
 
 def poll_json(*command: str) -> Any:
     """The JSON in a tool's output, after any lines of warnings; None if there is none."""
     output = poll(*command)
     start = re.search(r"^(\{|\[\s*\{)", output, re.MULTILINE)
+    text = output[start.start() :] if start else ""
+    for attempt in (text, re.sub(r'(["}])\s+(?=")', r"\1,", text)):  # hy-smi leaves out commas
+        with suppress(ValueError):
+            return json.JSONDecoder().raw_decode(attempt)[0]
+    return None
+
+
+def answer(query: Callable[[], Value]) -> Value | None:
+    """From a vendor's Python binding, which raises for what a chip or a release lacks."""
     try:
-        return json.JSONDecoder().raw_decode(output, start.start())[0] if start else None
-    except ValueError:
+        return query()
+    except Exception:
         return None
 
 
@@ -55,34 +67,56 @@ class Die:
     uuid: str | None = None
     pci: str | None = None
     card: str | None = None  # the same for dies on one board
+    serial: str | None = None
+    firmware: str | None = None
 
 
 class Monitor:
     """A subclass fills `dies` as it is built, outside any timed region, and gives `readings`."""
 
+    numbers_as_torch = False  # the keys of `dies` are the runtime's own device numbers
+
     def __init__(self, dies: Mapping[str, Die] | None = None, driver: str | None = None) -> None:
         self.dies = dies or {}  # by the tool's own name for each, in its order
         self.driver = driver
         self._keys: dict[int, str] = {}  # by torch's index
+        self._guessed: set[int] = set()  # those found only by their order
 
     def readings(self, key: str) -> Mapping[str, Reading]:
         """A reading of this die, and of any others that the same query gives."""
         return {}
+
+    def errors(self, key: str) -> Mapping[str, int]:
+        """This die's error counters."""
+        return {}
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        key = None if device.index in self._guessed else self._keys.get(device.index)
+        return self.errors(key) if key else {}
 
     def join(self, devices: list[Device], masks: Sequence[str] = ()) -> list[Device]:
         """Find torch's devices among the tool's, and add what only the tool knows."""
         order = self._visible(masks)
         for place, device in enumerate(devices):
             # The two may number devices differently, so the order is the last resort.
-            key = self._identify(device) or (order[place] if len(order) == len(devices) else None)
+            key = self._identify(device)
+            if key is None and len(order) == len(devices):
+                key = order[place]
+                if len(self.dies) > 1 and not self.numbers_as_torch:
+                    self._guessed.add(device.index)
             if key:
                 self._keys[device.index] = key
         for device in devices:
             if key := self._keys.get(device.index):
                 die, whole = self.dies[key], not self._is_split(key)
-                device.uuid = device.uuid or (die.uuid if whole else None)
-                device.pci, device.card = device.pci or die.pci, die.card
-                device.partial = device.partial or not whole
+                device.card, device.partial = die.card, device.partial or not whole
+                if device.index not in self._guessed:  # a finding must not name another's slot
+                    device.uuid = device.uuid or (die.uuid if whole else None)
+                    device.pci, device.serial, device.firmware = (
+                        device.pci or die.pci,
+                        die.serial,
+                        die.firmware,
+                    )
         return devices
 
     def read(self, device: Device) -> Reading | None:
@@ -91,6 +125,8 @@ class Monitor:
         if key not in readings:
             return None
         own, card = readings[key], self.dies[key].card
+        if device.index in self._guessed:  # a narrow link would be held against this device
+            own = own.model_copy(update={"pcie_width": None, "pcie_gen": None})
         if self._is_split(key):
             return own.model_copy(
                 update={"power_w": None, "card_power_w": own.power_w, "memory_mib": None}
@@ -107,7 +143,9 @@ class Monitor:
 
     def _identify(self, device: Device) -> str | None:
         dies, uuid = self.dies.items(), device.uuid
-        by_uuid = [key for key, die in dies if uuid and (die.uuid or "").endswith(uuid)]
+        by_uuid = [
+            key for key, die in dies if uuid and (die.uuid or "").lower().endswith(uuid.lower())
+        ]
         by_bus = [key for key, die in dies if device.pci and die.pci == device.pci]
         matches = by_uuid or by_bus
         return matches[0] if len(matches) == 1 else None

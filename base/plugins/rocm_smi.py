@@ -23,7 +23,11 @@ class RocmSmi(Monitor):
     def __init__(self, program: str) -> None:
         self._program = program
         dies = {
-            key: Die(pci=bus_address(card.get("pci bus")), card=known(card.get("serial number")))
+            key: Die(
+                pci=bus_address(card.get("pci bus")),
+                card=(serial := known(card.get("serial number"))),
+                serial=serial,
+            )
             for key, card in self._cards("--showbus", "--showserial").items()
         }
         super().__init__(dies)

@@ -136,6 +136,10 @@ class Vendor:
             units=getattr(facts, "multi_processor_count", None),
         )
 
+    def notes(self, devices: Sequence[Device]) -> Sequence[str]:
+        """What the user should know about these devices, such as others that are left out."""
+        return ()
+
     def software(self) -> dict[str, str]:
         """Versions to record: `driver`, and any library that decides the figures."""
         return {}

@@ -56,6 +56,7 @@ LIMITS = {
     "pages_retired": Limit("retired memory pages", "replace the device", None, total=63),
     "bad_pages": Limit("retired memory pages", _MEMORY, None),
     "recovery_action": Limit("the driver asks for a reset", "reset the device or host", total=1),
+    "health_flags": Limit("the driver reports a fault", "see the vendor's tool", total=1),
     "xid": Limit("hardware errors that the driver reported", "see the kernel's log"),
     "program_xid": Limit("errors that usually come from a program", "see the kernel's log", None),
     "pcie_replays": Limit("packets sent again over PCIe", _SLOT, 30, MINUTE),

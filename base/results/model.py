@@ -38,6 +38,7 @@ class Device(Record):
     cache_bytes: int | None = None  # the last level
     units: int | None = None  # multiprocessors or their kin
     partial: bool = False  # a MIG slice or a vGPU
+    linkable: bool = True  # False: it can exchange no data with another device
     chip: str | None = None  # its name in the chip table
     dies: int = 1
     peaks: dict[str, float] = Field(default_factory=dict)  # per device
@@ -89,6 +90,7 @@ class Host(Record):
     ports: list[Port] | None = None
     counters: list[Counters] = Field(default_factory=list)  # of the parts that were measured
     expected: dict[str, Inventory] = Field(default_factory=dict)  # by baseline
+    notes: list[str] = Field(default_factory=list)
     file: str | None = None  # the result that it came from, in a merged one
 
 

@@ -67,6 +67,7 @@ def describe_host(vendor: Vendor, user_chips: Sequence[Chip], variables: Mapping
         ports=network.ports(),
         cards_on_bus=pci.count_alike(devices[0].pci) if devices else None,
         devices=devices,
+        notes=list(vendor.notes(devices)),
     )
 
 

@@ -48,7 +48,12 @@ class CaseScheduler:
 
     def has_two(self, slots: Sequence[Slot], of: Literal["ranks", "hosts"]) -> bool:
         if len(slots if of == "ranks" else by_host(slots)) > 1:
-            return True
+            if all(slot.device.linkable for slot in slots):
+                return True
+            self._record(
+                slots, Outcome(status="skipped", reason="slices of a device have no links")
+            )
+            return False
         command = f"chipmark run {self._job.case.name}"
         reason = {
             "ranks": f"needs two devices; to try it on one: {command} --ranks 2",

@@ -46,6 +46,10 @@ class Supervisor:
         result.asked_hosts = workers.asked_hosts
         advice = launch_advice(workers.hellos) if workers.launcher else ()
         result.notes += [Finding(kind="launch", message=text) for text in advice]
+        told = {text: host.name for host in workers.hosts for text in host.notes}
+        result.notes += [
+            Finding(kind="devices", message=f"{at}: {text}") for text, at in told.items()
+        ]
         for text in (*workers.lost.values(), *(note.message for note in result.notes)):
             self._progress.log(text)
         self._recorder.save()

@@ -12,6 +12,12 @@ from chipmark.base.results.model import Device
 from chipmark.vendors.amd import xgmi
 from chipmark.vendors.amd.amd_smi import AmdSmi
 
+# Some drivers give one name to two chips.
+BY_UNITS: dict[tuple[str, int | None], str] = {
+    ("AMD Instinct MI250X/MI250", 110): "MI250X",
+    ("AMD Instinct MI300X VF", 304): "MI300X",
+}
+
 
 class Amd(Accelerator):
     name = "amd"
@@ -29,6 +35,7 @@ class Amd(Accelerator):
     # Wheels bring their own libraries, which those of another release must not shadow.
     search_paths = {"PATH": ["bin"]}
     variables = {"HIPBLASLT_ALLOW_TF32": "1"}  # older torch ignores its TF32 switch without it
+    runtime, bus_function = ("libamdhip64.so",), "hipDeviceGetPCIBusId"
 
     def has_own_build(self) -> bool:
         if re.search(r"\+das|dtk", torch_build()):  # Hygon's fork of ROCm
@@ -44,6 +51,7 @@ class Amd(Accelerator):
         devices = super().devices()
         for device in devices:
             device.overclockable = "Radeon" in device.name
+            device.chip = BY_UNITS.get((device.name, device.units))
             amdgpu.identify(device)
             if not device.partial:
                 xgmi.add_links(device)

@@ -1,6 +1,7 @@
 """Cambricon MLUs on Neuware, through torch_mlu."""
 
 from chipmark.base.plugins.accelerator import Accelerator
+from chipmark.vendors.cambricon.cndev import Cndev
 
 
 class Cambricon(Accelerator):
@@ -19,4 +20,10 @@ class Cambricon(Accelerator):
     home_variable = "NEUWARE_HOME"
     homes = ("/usr/local/neuware",)
     search_paths = {"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib64"]}
-    variables = {"ENABLE_FALLBACK_TO_CPU": "0"}  # or the CPU's figure would pass for the chip's
+    # Or the CPU's figure would pass for the chip's.
+    variables = {"ENABLE_FALLBACK_TO_CPU": "0", "ENABLE_MLU_FAIL_FALLBACK": "0"}
+    runtime, bus_function = ("libcnrt.so",), "cnrtDeviceGetPCIBusId"
+    sensor_seconds = 0.1
+
+    def open_monitor(self) -> Cndev:
+        return Cndev()

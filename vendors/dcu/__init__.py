@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from chipmark.base.plugins import amdgpu
 from chipmark.base.plugins.accelerator import Accelerator
 from chipmark.base.plugins.monitor import Monitor
 from chipmark.base.plugins.rocm_smi import RocmSmi
 from chipmark.base.plugins.stacks import first_folder, prepend
+from chipmark.base.results.model import Device
 
 
 class Dcu(Accelerator):
@@ -22,6 +24,7 @@ class Dcu(Accelerator):
 
     homes = ("$DTKROOT", "/opt/dtk", "/opt/dtk-*")
     setup_script = "env.sh"
+    runtime, bus_function = ("libgalaxyhip.so", "libamdhip64.so"), "hipDeviceGetPCIBusId"
 
     def environment(self) -> Mapping[str, str]:
         driver = first_folder("/opt/hyhal")
@@ -30,3 +33,6 @@ class Dcu(Accelerator):
     def open_monitor(self) -> Monitor:
         monitor = RocmSmi("hy-smi")
         return monitor if monitor.dies else RocmSmi("rocm-smi")
+
+    def counters(self, device: Device) -> Mapping[str, int]:
+        return amdgpu.counters(device)

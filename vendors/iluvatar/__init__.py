@@ -1,6 +1,11 @@
 """Iluvatar GPUs (BI-V150) on CoreX, which answers as CUDA."""
 
+import os
+from collections.abc import Mapping
+
 from chipmark.base.plugins.accelerator import Accelerator
+from chipmark.base.plugins.monitor import Monitor
+from chipmark.vendors.iluvatar.ixml import Ixml
 from chipmark.vendors.iluvatar.ixsmi import Ixsmi
 
 PACKAGES = "lib64/python3/dist-packages"  # CoreX's own torch
@@ -25,6 +30,15 @@ class Iluvatar(Accelerator):
         "LD_LIBRARY_PATH": ["lib64", "lib"],
         "PATH": ["bin", f"{PACKAGES}/bin"],
     }
+    runtime = ("libcudart.so",)
 
-    def open_monitor(self) -> Ixsmi:
-        return Ixsmi()
+    def environment(self) -> Mapping[str, str]:
+        variables = dict(super().environment())
+        added = variables.get("PYTHONPATH") != os.environ.get("PYTHONPATH")
+        if added and self.has_own_build():  # the user's own CoreX torch must not be shadowed
+            variables.pop("PYTHONPATH", None)
+        return variables
+
+    def open_monitor(self) -> Monitor:
+        monitor = Ixml()
+        return monitor if monitor.dies else Ixsmi()

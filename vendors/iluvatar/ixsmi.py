@@ -41,7 +41,7 @@ class Ixsmi(Monitor):
             # A card's dies share its serial number. One that more dies share is a placeholder.
             serial = serials.get(index)
             card = serial if list(serials.values()).count(serial) <= DIES_PER_CARD else None
-            dies[index] = Die(uuids.get(index), bus_address(buses.get(index)), card)
+            dies[index] = Die(uuids.get(index), bus_address(buses.get(index)), card, card)
         super().__init__(dies, next(iter(column("driver_version").values()), None))
         found = {key: next(filter(column, names), None) for key, names in SENSORS.items()}
         self._fields = {key: name for key, name in found.items() if name}

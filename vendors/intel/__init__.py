@@ -1,6 +1,7 @@
 """Intel GPUs, through torch's own XPU device."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Intel(Accelerator):
 
     homes = ("$ONEAPI_ROOT", "/opt/intel/oneapi")
     setup_script = "setvars.sh"
+    variables = {"PYTORCH_ENABLE_XPU_FALLBACK": "0", "PYTORCH_XPU_FALLBACK_OP": ""}
 
     def has_own_build(self) -> bool:
         return super().has_own_build() or torch_has_library("libtorch_xpu.so")
@@ -36,6 +38,10 @@ class Intel(Accelerator):
         device, facts = super().describe(index), self.module.get_device_properties(index)
         device.units = getattr(facts, "gpu_subslice_count", None)
         device.cache_bytes = getattr(facts, "last_level_cache_size", None) or None
+        # Level Zero builds the UUID from the IDs of maker, chip and revision, and the PCI address.
+        if match := re.match(r"8680\w{4}-\w{4}-(\w\w)(\w\w)-(\w\w)(\w\w)-0(\d)", device.uuid or ""):
+            low, high, bus, slot, function = match.groups()
+            device.pci = device.pci or f"{high}{low}:{bus}:{slot}.{function}"
         return device
 
     def free_memory(self, device: Device) -> int:

@@ -1,6 +1,7 @@
 """MetaX GPUs on MACA, which answers as CUDA."""
 
 from chipmark.base.plugins.accelerator import Accelerator
+from chipmark.vendors.metax.mxsml import Mxsml
 
 
 class MetaX(Accelerator):
@@ -18,3 +19,8 @@ class MetaX(Accelerator):
     home_variable = "MACA_PATH"
     homes = ("/opt/maca",)
     search_paths = {"PATH": ["bin", "mxgpu_llvm/bin"], "LD_LIBRARY_PATH": ["lib", "mxgpu_llvm/lib"]}
+    runtime, bus_function = ("libmcruntime.so",), "mcDeviceGetPCIBusId"
+    sensor_seconds = 0.1
+
+    def open_monitor(self) -> Mxsml:
+        return Mxsml()

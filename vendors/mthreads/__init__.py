@@ -1,6 +1,7 @@
 """Moore Threads GPUs on MUSA, through torch_musa."""
 
 from chipmark.base.plugins.accelerator import Accelerator
+from chipmark.vendors.mthreads.mtml import Mtml
 
 
 class MooreThreads(Accelerator):
@@ -17,3 +18,8 @@ class MooreThreads(Accelerator):
     home_variable = "MUSA_HOME"
     homes = ("/usr/local/musa",)
     search_paths = {"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib"]}
+    runtime, bus_function = ("libmusart.so",), "musaDeviceGetPCIBusId"
+    sensor_seconds = 0.1
+
+    def open_monitor(self) -> Mtml:
+        return Mtml()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from chipmark.base.lazy import torch
 from chipmark.base.measure.work import Step
@@ -50,6 +50,22 @@ class Nvidia(Vendor):
         for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"):
             os.environ.pop(name, None)
         super().start()
+        torch.cuda.init()
+
+    def devices(self) -> list[Device]:
+        count = torch.cuda.device_count()
+        if torch.cuda.is_initialized():  # torch may ask NVML, which counts MIG slices differently
+            count = torch._C._cuda_getDeviceCount()
+        return [self.describe(index) for index in range(count)]
+
+    def notes(self, devices: Sequence[Device]) -> list[str]:
+        seen = sum(not device.linkable for device in devices)
+        if seen and (slices := nvml.count_slices()) > seen:
+            advice = "choose another with CUDA_VISIBLE_DEVICES=MIG-UUID"
+            return [
+                f"CUDA shows {seen} of {slices} MIG slices, so the rest are left out: {advice}"
+            ]
+        return []
 
     def describe(self, index: int) -> Device:
         device = nvml.complete(super().describe(index))

@@ -10,13 +10,11 @@ import ctypes
 import weakref
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from chipmark.base.lazy import torch
 from chipmark.base.measure.work import Step
+from chipmark.base.plugins import native
 from chipmark.base.settings.values import MIB
 
 ALGORITHMS = 8
@@ -46,9 +44,7 @@ class _Heuristic(ctypes.Structure):
 @cache
 def _library() -> Any:
     """The copy that torch has loaded; None where torch links it statically."""
-    paths = (each.path for each in psutil.Process().memory_maps())
-    path = next((each for each in paths if Path(each).name.startswith("libcublasLt.so")), None)
-    return path and ctypes.CDLL(path)
+    return native.loaded("libcublasLt.so")
 
 
 def version() -> int | None:

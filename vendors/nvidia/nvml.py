@@ -11,9 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from chipmark.base.machine import belongs_to_this_run, pci_address
+from chipmark.base.plugins.nvml import query, read_sensors, watts
 from chipmark.base.results.model import Device
 from chipmark.base.results.sensors import Reading
-from chipmark.base.settings.values import MIB
 
 # Constants of nvml.h. Old releases of the Python binding lack some of their names.
 THROTTLE_REASONS = {
@@ -24,7 +24,6 @@ THROTTLE_REASONS = {
     0x40: "hw_thermal",
     0x80: "power_brake",
 }
-CLOCK_SM, TEMPERATURE_GPU = 1, 0
 FIELD_MEMORY_TEMPERATURE, FIELD_POWER_INSTANT = 82, 186
 VALUE_MEMBERS = {2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}  # by value type
 P2P_OVER_NVLINK, P2P_STATUS_OK = 2, 0
@@ -45,14 +44,8 @@ def _library() -> Any:
     return pynvml
 
 
-def ask(query: str, *arguments: Any) -> Any:
-    library = _library()
-    if library is None or None in arguments:
-        return None
-    try:
-        return getattr(library, f"nvml{query}")(*arguments)
-    except (library.NVMLError, AttributeError, TypeError):  # the driver's lack, or the binding's
-        return None
+def ask(name: str, *arguments: Any) -> Any:
+    return query(_library(), name, *arguments)
 
 
 def fields(handle: Any, ids: Sequence[int | tuple[int, int]]) -> list[int | None]:
@@ -105,6 +98,7 @@ def complete(device: Device) -> Device:
     handle = _handle(device.uuid)
     if pci := ask("DeviceGetPciInfo", handle):
         device.pci = pci_address(pci.busId)
+    device.linkable = not in_mig
     device.partial = in_mig or ask("DeviceGetVirtualizationMode", handle) == VIRTUALIZATION_VGPU
     if handle is not None:
         device.serial = ask("DeviceGetSerial", handle)
@@ -169,27 +163,26 @@ def read(device: Device) -> Reading | None:
     reasons = ask("DeviceGetCurrentClocksEventReasons", handle)
     if reasons is None:  # its name in older drivers
         reasons = ask("DeviceGetCurrentClocksThrottleReasons", handle)
-    memory = ask("DeviceGetMemoryInfo", handle)
     processes = ask("DeviceGetComputeRunningProcesses", handle)
     # From Ampere on, the plain query averages over a second, and so lags behind the timed region.
     milliwatts, memory_celsius = fields(handle, [FIELD_POWER_INSTANT, FIELD_MEMORY_TEMPERATURE])
-    return Reading(
-        clock_mhz=ask("DeviceGetClockInfo", handle, CLOCK_SM),
-        power_w=_watts(milliwatts or ask("DeviceGetPowerUsage", handle)),
-        temperature_c=ask("DeviceGetTemperature", handle, TEMPERATURE_GPU),
-        memory_temperature_c=memory_celsius or None,
-        memory_mib=memory and memory.used / MIB,
-        throttle=None
-        if reasons is None
-        else [name for bit, name in THROTTLE_REASONS.items() if reasons & bit],
-        power_limit_w=_watts(ask("DeviceGetEnforcedPowerLimit", handle)),
-        default_power_limit_w=_watts(ask("DeviceGetPowerManagementDefaultLimit", handle)),
-        pcie_width=ask("DeviceGetCurrPcieLinkWidth", handle),
-        pcie_max_width=ask("DeviceGetMaxPcieLinkWidth", handle),
-        pcie_gen=ask("DeviceGetCurrPcieLinkGeneration", handle),
-        pcie_max_gen=ask("DeviceGetMaxPcieLinkGeneration", handle),
-        processes=None if processes is None else len(processes),
-        other_processes=_others(processes),
+    reading = read_sensors(ask, handle)
+    reading.power_w = watts(milliwatts) or reading.power_w
+    reading.memory_temperature_c = memory_celsius or None
+    if reasons is not None:
+        reading.throttle = [name for bit, name in THROTTLE_REASONS.items() if reasons & bit]
+    if processes is not None:
+        reading.processes, reading.other_processes = len(processes), _others(processes)
+    return reading
+
+
+def count_slices() -> int:
+    """The MIG slices of all GPUs."""
+    gpus = (ask("DeviceGetHandleByIndex", index) for index in range(ask("DeviceGetCount") or 0))
+    return sum(
+        ask("DeviceGetMigDeviceHandleByIndex", gpu, index) is not None
+        for gpu in gpus
+        for index in range(ask("DeviceGetMaxMigDeviceCount", gpu) or 0)
     )
 
 
@@ -199,7 +192,3 @@ def _others(processes: Any) -> int | None:
     if os.getpid() not in pids:
         return None
     return sum(not belongs_to_this_run(pid) for pid in pids - {os.getpid()})
-
-
-def _watts(milliwatts: int | None) -> float | None:
-    return None if milliwatts is None else milliwatts / 1000
