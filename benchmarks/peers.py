@@ -1,12 +1,11 @@
 """chipmark beside the tools that it replaces, in one sitting on one NVIDIA GPU.
 
-    python benchmarks/peers.py --flagperf DIR --mamf FILE --babelstream FILE --nvbandwidth FILE
+    python benchmarks/peers.py --flagperf DIR --search --babelstream FILE --nvbandwidth FILE
 
 Each peer is optional, and is the user's own copy: DIR is FlagPerf's `base` folder.
 """
 
 import argparse
-import itertools
 import json
 import re
 import shutil
@@ -34,8 +33,11 @@ FLAGPERF_ITERS = {
     "interconnect-h2d": 6,
 }
 FLAGPERF_CAPACITY_SECONDS = 300  # a fixed wait in its capacity case
-# The corner of the 1024-step grid that holds mamf-finder's best H100 shapes.
-MAMF_GRID = ((2048, 3072, 4096), (1024, 2048, 3072), range(7168, 15361, 1024))
+# The shapes of mamf-finder's published H100 figures: for MAMF, and for MSMF.
+PUBLISHED = {
+    "BF16": {"mamf": (2816, 1536, 40960), "msmf": (2816, 1536, 8192)},
+    "FP8": {"mamf": (1280, 16896, 16384), "msmf": (1536, 2816, 12288)},
+}
 
 
 def output(*command: str, cwd: Path | None = None) -> str:
@@ -68,26 +70,28 @@ def flagperf(base: Path, rows: Rows, seconds: float, targets: Targets) -> None:
         else:
             step = config["Melements"] * 4 * 2**20 * (2 if "memory" in case else 1) / 1e9
         at_full_counts += (config["ITERS"] + config["WARMUP"]) * step / theirs
-    targets.ratio("FlagPerf's seconds (calculated) / ours", at_full_counts, seconds, 60)
+    targets.ratio("FlagPerf's seconds (calculated) / ours", at_full_counts, seconds, 100)
 
 
-def mamf(script: str, targets: Targets) -> None:
-    rows, seconds = run_chipmark("computation-search")
-    row = rows["computation-search"]
-    ours = tuple(row["settings"][side] for side in "mnk")
-    # Our winner joins the sweep, which shows whether the two tools read one shape alike.
-    flags = []
-    for side, sizes, own in zip("mnk", MAMF_GRID, ours, strict=True):
-        flags += [f"--{side}", *map(str, sorted({*sizes, own}))]
-    with tempfile.NamedTemporaryFile() as log:
-        text = output(sys.executable, script, *flags, "--output_file", log.name)
-    lines = re.findall(r"\| +([\d.]+)\(mean\)[^@|]*@ (\d+)x(\d+)x(\d+)", text)
-    read = {tuple(map(int, shape)): float(mean) for mean, *shape in lines}
-    theirs = max(itertools.product(*MAMF_GRID), key=lambda shape: read[shape])
-    print(f"  mamf-finder's best on its grid is {theirs}, ours is {ours}")
-    targets.ratio("search / mamf-finder", row["value"], read[theirs], 1.015)
-    targets.ratio("search / mamf-finder on our shape", row["value"], read[ours], 0.98, 1.02)
-    targets.limit("search", seconds, 25, "s")
+def search(targets: Targets) -> None:
+    """Against the published shapes, timed on this card by the same definitions."""
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    from inprocess import make_bench
+
+    from chipmark.base.measure.precisions import PRECISIONS
+    from chipmark.cases.matmul import Shape
+    from chipmark.cases.single_calls import Flush, SingleCalls
+    from chipmark.vendors.nvidia import Nvidia
+
+    bench = make_bench(vendor=Nvidia(), device=Nvidia().devices()[0])
+    for precision, shapes in PUBLISHED.items():
+        rows, seconds = run_chipmark("computation-search", "--set", f"precision={precision}")
+        targets.limit(f"{precision} search", seconds, 40, "s")
+        for name, shape in shapes.items():
+            calls = SingleCalls(bench, PRECISIONS[precision], Shape(*shape), Flush(bench))
+            theirs = calls.mamf(10, 0.25, 20) if name == "mamf" else calls.msmf(2, 4)[0]
+            ours = rows["computation-search"]["figures"][name]
+            targets.ratio(f"{precision} {name} at {ours['kernel']}", ours["value"], theirs, 1)
 
 
 def babelstream(program: str, rows: Rows, targets: Targets) -> None:
@@ -114,8 +118,9 @@ def nvbandwidth(program: str, targets: Targets, turns: int = 3) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for peer in ("flagperf", "mamf", "babelstream", "nvbandwidth"):
+    for peer in ("flagperf", "babelstream", "nvbandwidth"):
         parser.add_argument(f"--{peer}")
+    parser.add_argument("--search", action="store_true", help="against mamf-finder's shapes")
     parser.add_argument("--result", type=Path, help="a default run that has just ended")
     options, targets = parser.parse_args(), Targets()
     if options.result:
@@ -127,8 +132,8 @@ def main() -> None:
         babelstream(options.babelstream, rows, targets)
     if options.nvbandwidth:
         nvbandwidth(options.nvbandwidth, targets)
-    if options.mamf:
-        mamf(options.mamf, targets)
+    if options.search:
+        search(targets)
     if options.flagperf:
         flagperf(Path(options.flagperf), rows, seconds, targets)
     targets.exit()

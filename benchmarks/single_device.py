@@ -1,6 +1,6 @@
 """The single-device cases beside plain torch loops, in one run on one NVIDIA GPU or on the CPU.
 
-    python benchmarks/single_device.py [--runs 5] [--keep DIR]
+    python benchmarks/single_device.py [--runs 5] [--long 60] [--keep DIR]
 
 The plain loop is FlagPerf's method: one 8192^3 product after another, on a host clock.
 """
@@ -58,6 +58,12 @@ def plain_loop(precision: str, side: int, device: str, seconds: float) -> float:
             torch.mm, *torch.randn(2, side, side, device=device, dtype=dtypes.get(precision))
         )
 
+    return 2 * side**3 / seconds_a_step(step, device, seconds) / 1e12
+
+
+def seconds_a_step(step: Callable[[], object], device: str, seconds: float) -> float:
+    import torch
+
     def timed(count: int) -> float:
         began = time.perf_counter()
         for _ in range(count):
@@ -68,7 +74,40 @@ def plain_loop(precision: str, side: int, device: str, seconds: float) -> float:
 
     timed(1)
     pace = timed(max(int(seconds / 4 / timed(2)), 1))
-    return 2 * side**3 / timed(max(int(seconds / pace), 2)) / 1e12
+    return timed(max(int(seconds / pace), 2))
+
+
+def against_probes(targets: Targets, rows: Rows) -> None:
+    """A few lines of plain torch for each model case, and the figures that such lines gave."""
+    import torch
+
+    functional, options = torch.nn.functional, {"device": "cuda", "dtype": torch.bfloat16}
+    attend = partial(
+        functional.scaled_dot_product_attention,
+        *torch.randn(3, 2, 16, 8192, 128, **options),
+        is_causal=True,
+    )
+    weights, source = torch.randn(28672, 8192, **options), torch.rand(1 << 30, device="cuda")
+    probes = {
+        "model-attention": (attend, 2 * 2 * 16 * 8192**2 * 128 / 1e12, 1),
+        "model-decode": (partial(functional.linear, weights[:1], weights), weights.nbytes / 1e9, 1),
+        "main_memory-bandwidth": (
+            partial(torch.empty_like(source).copy_, source),
+            2 * source.nbytes / 1e9,
+            1.005,
+        ),
+    }
+    for case, (step, amount, least) in probes.items():
+        plain = amount / seconds_a_step(step, "cuda", 1)
+        targets.ratio(f"{case} / plain torch", rows[case]["value"], plain, least)
+    for case, floor in {
+        "model-attention": 550,
+        "model-training": 574,
+        "model-decode": 2946,
+    }.items():
+        targets.ratio(f"{case} / its floor on an H100", rows[case]["value"], floor, 1)
+    unmasked = rows["model-attention"]["figures"]["non_causal"]["value"]
+    targets.ratio("no mask / FlashAttention-3's paper (aim)", unmasked, 648, 1)
 
 
 def cold(*arguments: str) -> tuple[Rows, float]:
@@ -77,17 +116,28 @@ def cold(*arguments: str) -> tuple[Rows, float]:
         return run_chipmark(*arguments)
 
 
-def on_gpu(targets: Targets, runs: int, keep: str | None) -> None:
+def on_gpu(targets: Targets, runs: int, long: float, keep: str | None) -> None:
+    began = time.perf_counter()
+    subprocess.run([*CHIPMARK, "health"])
+    targets.limit("health", time.perf_counter() - began, 12, "s")
     targets.limit("quick run, cold", cold("--env", "quick")[1], 15, "s")
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as env:
+        print("skip: [model-*]", file=env, flush=True)
+        targets.limit("without the model cases, cold", cold("--env", env.name)[1], 30, "s")
     history = []
     for number in range(runs):
         rows, seconds = cold(*(["--out", f"{keep}/run{number}.json"] if keep else []))
-        targets.limit("default run, cold", seconds, 60, "s")
+        targets.limit("default run, cold", seconds, 40, "s")
         history.append(rows)
-        print({case: row["value"] for case, row in rows.items() if row["value"]})
+    for name in OVER_PLAIN if long else ():
+        case = f"computation-{name}"
+        slow = run_chipmark(case, "--set", f"seconds={long}")[0][case]["value"]
+        usual = statistics.median(each[case]["value"] for each in history)
+        targets.ratio(f"{name} / a run of {long:g} s", usual, slow, 0.99, 1.01)
+    against_probes(targets, rows)
     for precision, (floor, aim) in OVER_PLAIN.items():
         ours = rows[f"computation-{precision}"]["value"]
-        plain = plain_loop(precision, 8192, "cuda", 2.5)
+        plain = plain_loop(precision, 8192, "cuda", 2)
         targets.ratio(f"{precision} / plain loop", ours, plain, floor)
         if aim:
             targets.ratio(f"{precision} / plain loop (aim)", ours, plain, aim)
@@ -101,14 +151,15 @@ def on_gpu(targets: Targets, runs: int, keep: str | None) -> None:
     targets.ratio("capacity / free", capacity["value"], capacity["figures"]["free"]["value"], 0.99)
     for case in (case for case, row in rows.items() if row["status"] == "ok" and runs > 1):
         values = [each[case]["value"] for each in history]
-        spread = 100 * statistics.stdev(values) / statistics.fmean(values)
-        targets.limit(f"{case}, spread of {runs} runs", spread, 1, "%")
+        spread = 100 * (max(values) - min(values)) / statistics.fmean(values)
+        targets.limit(f"{case}, range of {runs} runs", spread, 1, "%")
 
 
 def on_cpu(targets: Targets) -> None:
     targets.limit("quick run", run_chipmark("--env", "quick")[1], 20, "s")
     largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     targets.limit("quick run, largest process", largest, 2, "GiB")
+    targets.limit("quick run, 8 ranks", run_chipmark("--env", "quick", "--ranks", "8")[1], 35, "s")
     for command in ("--help", "list"):
         began = time.perf_counter()
         subprocess.run([*CHIPMARK, command], check=True, capture_output=True)
@@ -122,10 +173,13 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument(
+        "--long", type=float, default=0, help="seconds for a long run of each product"
+    )
     parser.add_argument("--keep", help="a folder for the default runs' result files")
     options, targets = parser.parse_args(), Targets()
     if Registry().detected()[0].device_type == "cuda":
-        on_gpu(targets, options.runs, options.keep)
+        on_gpu(targets, options.runs, options.long, options.keep)
     else:
         on_cpu(targets)
     targets.exit()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from chipmark.base.errors import Wrong
+from chipmark.base.errors import Skipped, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure.sustained import PERIOD_SECONDS
 from chipmark.base.measure.work import Work
@@ -87,7 +87,10 @@ class ModelAttention(ModelCase):
         figures = {"causal": bench.sustained(inputs.forward(kernel, causal=True))}
         seconds = min(bench.settings.seconds, 5 * PERIOD_SECONDS)
         figures["non_causal"] = bench.timer.sustained(inputs.forward(kernel, causal=False), seconds)
-        figures["backward"] = bench.timer.sustained(inputs.backward(kernel), seconds)
+        try:
+            figures["backward"] = bench.timer.sustained(inputs.backward(kernel), seconds)
+        except Skipped as reason:
+            bench.notes.append(str(reason))
         for figure in figures.values():
             figure.kernel, figure.peak = name, bench.peak(BF16.name)
         return Outcome.of(

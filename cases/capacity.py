@@ -40,7 +40,7 @@ class MemoryCapacity(SizedCase):
         wanted = free
         if vendor.shared_memory:
             given = given_size(bench)
-            wanted = given or min(SHARED_CHECKED_BYTES, bench.memory // 4)
+            wanted = given or min(SHARED_CHECKED_BYTES // bench.slot.sharers, bench.memory // 4)
             bench.require_memory(wanted)
         bench.supervisor.expect(wanted / SLOWEST_BYTES_PER_SECOND)
 

@@ -16,6 +16,7 @@ from chipmark.cases.sizes import SizedCase, SizedSettings, given_size
 
 BIDIRECTIONAL = "bidirectional (x2)"
 FIRST_BYTES, MAX_HOST_BYTES, MAX_DEVICE_BYTES = 256 * KIB, 64 * MIB, GIB
+QUICK_HOST_BYTES, QUICK_SECONDS = 4 * MIB, 0.1  # filling larger ones takes longer than timing them
 MAX_COLLECTIVE_BYTES = 8 * GIB  # among eight GPUs, 1 GiB still reads 15% under the best rate
 # Long enough to hide the latency. Far longer messages make MPI libraries stall on handshakes.
 STEP_SECONDS = 0.06
@@ -44,7 +45,8 @@ def bidirectional(one_way: Figure, figures: dict[str, Figure], **fields: Any) ->
 
 def largest_message(bench: Bench, timer: Timer, limit: int = MAX_DEVICE_BYTES) -> int:
     """The same on every rank."""
-    limit = MAX_HOST_BYTES if bench.vendor.shared_memory else limit
+    if bench.vendor.shared_memory:
+        limit = QUICK_HOST_BYTES if bench.settings.seconds <= QUICK_SECONDS else MAX_HOST_BYTES
     # One process may hold the buffers of both ends of a pair.
     memory = bench.memory // (BUFFERS if limit > MAX_DEVICE_BYTES else 2 * BUFFERS)
     room = min(limit, memory, bench.host_memory // BUFFERS)

@@ -119,6 +119,8 @@ def rounds_in_host(host: list[Slot]) -> list[Round]:
 def _share_no_link(first: Slot, second: Slot) -> bool:
     """With any pair of other devices. A card that has lost its links falls back to PCIe."""
     one, other = first.device, second.device
+    if one == other:  # ranks on one device have no link, and only show that the code runs
+        return True
     switched = all(each.switched and each.active_links for each in (one, other))
     return first.sharers == second.sharers == 1 and bool(
         switched or other.pci in (one.links_to or ())

@@ -26,6 +26,7 @@ class Script:
     progress: int = 5
     silent: bool = False
     dies: bool = False
+    compiling: bool = False  # as it dies
     raises: bool = False
 
 
@@ -82,7 +83,10 @@ class StandIn:
     def _finish(self, worker):
         task, script, _ = self.busy[worker]
         if script.dies:
-            self.send(script.seconds, messages.Ended(worker=worker, reason="was killed"))
+            self.send(
+                script.seconds,
+                messages.Ended(worker=worker, reason="was killed", compiling=script.compiling),
+            )
         elif script.outcome:
             done = {"outcome": script.outcome, "needs_restart": script.raises}
             self.send(script.seconds, messages.Finished(worker=worker, task=task, **done))

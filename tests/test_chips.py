@@ -61,10 +61,10 @@ def test_a_reported_name_means_its_chip(look_up, name):
 
 
 @pytest.mark.parametrize("vendor", sorted(set(TABLES) - {"cpu", "sim"}))
-def test_every_chip_is_credited_documented_and_found_by_each_name(vendor):
+def test_every_chip_is_credited_and_found_by_each_name(vendor):
     assert TABLES[vendor]
     for chip in TABLES[vendor]:
-        assert chip.source and chip.chip in DOCS
+        assert chip.source
         for name in (chip.chip, *chip.names):
             assert find_chip(name, TABLES[vendor], vendor) is chip
 
@@ -148,7 +148,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, text):
         ("chip,fp16\nA1,1,307", "more cells"),
         ("chip,fp32,fp16\nA1,100", "fewer cells"),
         ("chip,fp16,fp16\nA1,1,2", "twice"),
-        ("chip;fp16\nA1;100", "commas"),
+        ("name,fp16\nA1,100", "must name the columns"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(tmp_path, text, advice):

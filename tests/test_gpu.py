@@ -6,8 +6,10 @@ import pytest
 import torch
 from inprocess import make_bench, run_case
 
-from chipmark import Device
+from chipmark import Device, Wrong
+from chipmark.base.measure.checking import Checker, Trust
 from chipmark.base.measure.precisions import PRECISIONS
+from chipmark.base.plugins import native
 from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.copies import Route, copying, latency
 from chipmark.cases.matmul import Product, Shape, enter_precision
@@ -118,3 +120,47 @@ def test_the_between_servers_cases_run_on_device_buffers(cli, backend):
     assert [(row["status"], row["transport"][:3]) for row in done.rows()] == [
         ("ok", backend[:3])
     ] * 2
+
+
+@pytest.mark.parametrize("name", PRECISIONS)
+def test_triton_finds_and_places_one_flipped_bit(bench, name):
+    enter_precision(bench, PRECISIONS[name])
+    product = Product(bench, PRECISIONS[name], Shape(384, 640, 1024), "nt")
+    checker = Checker(product.work(), Trust(repeatable=True, triton=True), seed=3)
+    checker.prove(bench.synchronize, lambda check: check(), 2)
+    assert checker.stop_waiting()
+    for step in range(20):
+        checker.step()
+        if step in (7, 9):
+            product.out[300, step : step + 1].view(torch.uint8)[0] ^= 1
+        checker.compare()
+    with pytest.raises(Wrong, match=r"step 10 with seed 3 .* 1 of 245,760 .* at \[300, 7\]"):
+        checker.conclude()
+
+
+def test_counters_and_identity_are_read(bench):
+    device = bench.slot.device
+    assert bench.vendor.counters(device).keys() >= {"ecc_uncorrected", "pcie_replays"}
+    assert device.serial and device.firmware
+    assert native.bus_of(native.loaded("libcudart.so"), "cudaDeviceGetPCIBusId", 0) == device.pci
+
+
+def test_the_cases_on_request_run_or_say_why_not(cli):
+    cases = ("computation-*FP[48]", "computation-launch", "computation-shapes", "*-latency")
+    done = cli("run", *cases, "--env", "quick", "--set", "shapes=64x64x64,1x4096x4096", "--json")
+    statuses = {row["case"].partition("-")[2]: row["status"] for row in done.rows()}
+    assert set(statuses.values()) <= {"ok", "skipped"} and done.code == 0
+    assert {statuses[name] for name in ("BlockFP8", "launch", "shapes", "latency")} == {"ok"}
+    assert done.row("computation-launch")["figures"]["in_graph"]["value"] > 0
+
+
+def test_an_all_reduce_is_forced_through_the_network(cli):
+    row = cli(
+        "run", "interconnect-adapters", "--ranks", "2", "--devices", "0", "--env", "quick", "--json"
+    ).row()
+    assert (row["status"], row["transport"], row["sockets"]) == ("ok", "nccl", True)
+
+
+def test_check_vendor_finds_nothing_to_fix(cli):
+    done = cli("check-vendor", "nvidia")
+    assert done.code == 0, done.out

@@ -119,7 +119,7 @@ def test_a_die_is_found_by_uuid_or_bus_whatever_its_number(ixsmi, facts):
 @pytest.mark.parametrize("mask", ["3, 0", "GPU-00000003-aaaa,GPU-00000000-aaaa"])
 def test_an_old_torch_is_joined_through_the_visible_devices(ixsmi, mask):
     found = ixsmi([die(index) for index in range(4)]).join(devices(2), [mask])
-    assert [each.pci for each in found] == ["0000:1d:00.0", "0000:1a:00.0"]
+    assert [(each.card, each.pci) for each in found] == [("SERIAL1", None), ("SERIAL0", None)]
 
 
 def test_a_die_that_cannot_be_told_gets_no_other_dies_readings(ixsmi):
@@ -184,3 +184,10 @@ def test_its_cuda_hooks_run_on_an_nvidia_card(cli, tmp_path):
         assert done.row(name)["status"] == "ok"
     row = done.row("computation-FP16")
     assert (row["settings"]["m"], row["telemetry"]["power_w"]["mean"]) == (6144, 140)
+
+
+def test_the_users_own_corex_torch_is_not_shadowed(tmp_path, monkeypatch):
+    bare_machine(tmp_path, monkeypatch)
+    corex_tree(tmp_path / "usr/local/corex", [die(0)])
+    monkeypatch.setattr(Iluvatar, "has_own_build", lambda _: True)
+    assert Iluvatar().environment().keys() == {"LD_LIBRARY_PATH", "PATH"}

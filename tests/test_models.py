@@ -87,7 +87,10 @@ def test_a_vendors_kernel_wins_only_if_it_is_right(monkeypatch):
 
 
 def test_decode_sweeps_the_rows_and_catches_unread_weights(monkeypatch):
-    assert [point["rows"] for point in run_case(CASES[2], seconds=100).sweep] == [1, *decode.ROWS]
+    monkeypatch.setitem(decode.EXAMS, "small", decode.Size(2, 64, 256))
+    monkeypatch.setitem(decode.EXAMS, "medium", decode.Size(2, 64, 256))
+    monkeypatch.setattr(decode, "SLOWEST_POINT_SECONDS", 100)
+    assert [point["rows"] for point in run_case(CASES[2], seconds=4).sweep] == [1, *decode.ROWS]
     mm = torch.mm
     monkeypatch.setattr(torch, "mm", lambda x, w, out: mm(x[:, :-64], w[:-64], out=out))
     with pytest.raises(Wrong):

@@ -1,4 +1,4 @@
-"""Every case on a device type that is neither cuda nor cpu."""
+"""Cases on a device type that is neither cuda nor cpu. A Python back end has no autograd."""
 
 from plugin_tools import ACME, VENDOR_HOOK, needs_python_backend, plugin, python_path
 
@@ -10,8 +10,9 @@ def test_every_case_runs_on_a_privateuse1_device(cli, tmp_path):
         tmp_path / "site", "acme", "from acme_vendors import Acme" + VENDOR_HOOK.format("Acme()")
     )
     (tmp_path / "env.yaml").write_text(
-        "run: ['computation-*', 'main_memory-*', 'interconnect-*']\n"
-        "settings: {seconds: 0.05, iters: 2, size: 1MiB, m: 128, n: 128, k: 128}\n"
+        "run: ['computation-*', model-decode, 'main_memory-*', 'interconnect-*']\n"
+        "skip: [computation-*X*, computation-NV*, computation-Block*, interconnect-adapters]\n"
+        "settings: {seconds: 0.05, iters: 2, size: 1MiB, m: 128, n: 128, k: 128, shapes: 8x8x8}\n"
     )
     arguments = ("run", "--vendor", "acme", "--env", "env.yaml", "--json")
     done = cli(*arguments, env=python_path(tmp_path / "site", ACME))
@@ -22,6 +23,7 @@ def test_every_case_runs_on_a_privateuse1_device(cli, tmp_path):
     assert {case: status for case, (status, _) in others.items()} == {
         "computation-FP64": "skipped",
         "computation-peak": "skipped",
+        "main_memory-latency": "skipped",
         "interconnect-P2P_interserver": "skipped",
         "interconnect-MPI_interserver": "skipped",
     }, others

@@ -9,11 +9,11 @@ import pytest
 from fleet import BF16, COPY, Fleet
 from markdown_it import MarkdownIt
 
-from chipmark.base.cli.reporting import Format
 from chipmark.base.diagnosis.findings import judge
 from chipmark.base.plugins.old_rows import with_declarations
 from chipmark.base.reports.csv import as_csv
 from chipmark.base.reports.flagperf import as_flagperf
+from chipmark.base.reports.formats import FORMATS
 from chipmark.base.reports.html import as_html
 from chipmark.base.reports.junit import as_junit
 from chipmark.base.reports.markdown import as_markdown
@@ -40,11 +40,10 @@ def troubled(name="Sim One", hosts=2):
 
 def test_the_table_of_512_devices_fits_a_screen_and_lists_each_failure():
     lines = as_table(troubled(hosts=64)).splitlines()
-    assert len(lines) < 200
-    assert max(len(line) for line in lines if "test again" not in line) <= 80
-    assert any(line.startswith(f"error: {COPY} (node0 device 2)") for line in lines)
+    assert len(lines) < 60
+    assert any(line.startswith(f"FINDING: node0 device 2: {COPY} gave error") for line in lines)
     assert any(line.startswith("FINDING: node1 device 3") for line in lines)
-    assert lines[-1] == "FAIL: 2 findings; 1 error"
+    assert lines[-2:] == ["To drain: node[0-1]", "FAIL: 2 of 64 hosts need attention"]
 
 
 def test_the_table_shows_marks_cards_links_and_why_a_run_stopped():
@@ -54,7 +53,7 @@ def test_the_table_shows_marks_cards_links_and_why_a_run_stopped():
     row.quick = row.approximate = True
     row.figures["card_total"] = Figure(value=1440, unit="TFLOPS", peak=2000)
     fleet.result.complete, fleet.result.stopped = False, "interrupted by SIGINT"
-    text = as_table(with_declarations(fleet.result))
+    text = as_table(with_declarations(fleet.result), verbose=True)
     assert re.search(r"computation-BF16\* +7\d\d\.\d +TFLOPS +~7\d\.\d%", text)
     wanted = ["its dies: 1440 TFLOPS (~72.0%)", "bidirectional (x2)", "one way", "from \\ to"]
     wanted += ["256 MiB", "at 1536x2816x", "TFLOPS/W", "interrupted by SIGINT", "FAIL"]
@@ -72,7 +71,11 @@ def test_names_stay_text_on_a_terminal(capsys, monkeypatch):
 
 def test_csv_has_every_row_and_no_formula():
     result = troubled(ODD)
-    rows = list(csv.DictReader(io.StringIO(as_csv(result))))
+    lines = list(csv.DictReader(io.StringIO(as_csv(result))))
+    rows = [line for line in lines if line["line"] == "row"]
+    link = next(line for line in lines if line["to_host"] not in ("", line["host"]))
+    assert (link["line"], link["label"]) == ("link", "one way") and link["value"] == link["one_way"]
+    assert len(lines) - len(rows) == sum(len(row.pairs or ()) for row in result.results)
     assert len(rows) == len(result.results)
     assert (rows[1]["chip"], float(rows[1]["value"])) == (f"'{ODD}", result.results[1].value)
     accused = [(row["host"], row["device"]) for row in rows if row["findings"]]
@@ -107,7 +110,7 @@ def test_flagperf_lines_keep_its_labels_and_units():
     ]
 
 
-@pytest.mark.parametrize("form", [each.value for each in Format])
+@pytest.mark.parametrize("form", FORMATS)
 def test_report_judges_again_and_never_imports_torch(cli, tmp_path, form):
     fleet = Fleet(devices=4)
     fleet.slow_device("node0", 1, 0.3)

@@ -6,6 +6,7 @@ from types import SimpleNamespace as Fake
 
 import pytest
 
+from chipmark.base.plugins.chips import identify
 from chipmark.base.plugins.registry import Registry
 
 GIB = 1 << 30
@@ -141,3 +142,27 @@ def test_apple_needs_only_the_calls_that_mps_has(started):
         assert vendor.elapsed(vendor.mark(device), vendor.mark(device)) >= 0
     assert calls == ["synchronize"] * 2
     assert (vendor.shared_memory, vendor.free_memory(device)) == (True, 4000)
+
+
+def test_intels_uuid_gives_the_bus(started):
+    intel = started("intel", device_module(1, uuid="8680d50b-2f00-0100-9a00-000000000002"))
+    assert intel.devices()[0].pci == "0001:9a:00.0"
+
+
+@pytest.mark.parametrize(
+    ("name", "lacks"), [("Ascend310P3", True), ("Ascend910A", True), ("Ascend910B3", False)]
+)
+def test_early_ascends_lack_fp32(started, name, lacks):
+    module = device_module(1)
+    module.get_device_properties(0).name = name
+    ascend = started("ascend", module)
+    ascend.devices()
+    assert ("FP32" in ascend.lacks, "TF32" in ascend.lacks) == (lacks, lacks)
+
+
+@pytest.mark.parametrize(("units", "chip"), [(110, "MI250X"), (104, "MI250")])
+def test_an_ambiguous_amd_name_is_settled_by_the_units(started, units, chip):
+    module = device_module(1, multi_processor_count=units)
+    module.get_device_properties(0).name = "AMD Instinct MI250X/MI250"
+    amd = started("amd", module, {"hip": "6.4"})
+    assert identify(amd.devices()[0], amd.chips(), "amd").chip == chip

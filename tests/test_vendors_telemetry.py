@@ -133,7 +133,7 @@ def test_xpu_smi_gives_null_for_what_needs_root(monitor):
         "intel", "xpu-smi", xpu_smi("0xbda", **{"-d 1 -m": "1, 250.50, 1550,  N/A, 812.25"})
     )
     (device,) = tool.join(on_buses(None), ["1"])
-    assert (device.pci, device.card) == ("0000:2a:00.0", None)
+    assert (device.pci, device.card) == (None, None)
     assert tool.read(device) == Reading(clock_mhz=1550, power_w=250.5, memory_mib=812.25)
 
 
@@ -144,6 +144,19 @@ def test_each_tile_of_an_intel_card_is_read_on_its_own(monitor):
     tiles = tool.join(on_buses(*[None] * 4))
     assert [tile.card for tile in tiles] == ["0000:1a:00.0"] * 2 + ["0000:2a:00.0"] * 2
     assert (tool.read(tiles[2]).power_w, tool.read(tiles[3])) == (280, None)
+
+
+def test_xpu_smi_2_has_other_flags_and_headings(monitor):
+    dump = "timestamp, index, power.draw (W), clocks.current.graphics (MHz)\n9:00, 1, 410.5, 1600"
+    tool = monitor("intel", "xpu-smi", xpu_smi("0xbd5") | {"--device 1 --metrics": dump})
+    (tile,) = tool.join([Device(index=0, name="Max", pci="0000:2a:00.0", uuid="8680d50b-02")])
+    assert tool.read(tile) == Reading(clock_mhz=1600, card_power_w=410.5)
+
+
+def test_hy_smi_leaves_out_commas(monitor):
+    text = '{"card0": {"Serial Number": "S0" "Temperature (Sensor edge) (C)": "58.0"\n"": ""}}'
+    tool = monitor("dcu", "hy-smi", {"--json": text})
+    assert tool.read(tool.join(on_buses(None))[0]) == Reading(temperature_c=58)
 
 
 TOOLS = [

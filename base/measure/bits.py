@@ -68,5 +68,5 @@ def fingerprint(tensors: Iterable[torch.Tensor]) -> str:
         whole = len(flat) // FINGERPRINT_COLUMNS * FINGERPRINT_COLUMNS
         sums = flat[:whole].view(-1, FINGERPRINT_COLUMNS).sum(0, dtype=torch.int32)
         for part in (sums, flat[whole:]):
-            digest = zlib.crc32(repr(part.tolist()).encode(), digest)
+            digest = zlib.crc32(repr(part.cpu().tolist()).encode(), digest)
     return f"{digest:08x}"

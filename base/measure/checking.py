@@ -51,7 +51,8 @@ class Checker:
         self._references = [_Reference(output) for output in work.outputs()]
         together(partial(self._say_where, work.check))
         self.bit_for_bit = self._probing = True
-        for _ in range(min(PROBES, most_steps)):
+        # Elsewhere, rounding is excused at any step.
+        for _ in range(min(PROBES, most_steps) if self._trust.repeatable else 0):
             self.step()
             synchronize()
             together(self.check)

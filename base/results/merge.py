@@ -106,6 +106,7 @@ def _tell_namesakes_apart(run: Result, known: dict[str, Host]) -> None:
             name = f"{host.name}#{copy}"
         if copy > 1:
             names[host.name], host.name = name, name
+    run.asked_hosts = [names.get(name, name) for name in run.asked_hosts or ()]
     for row in run.results if names else ():
         row.host = names.get(row.host or "", row.host)
         for member in row.members or ():

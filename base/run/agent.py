@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import socket
@@ -196,6 +197,8 @@ class Agent:
 
 
 def main() -> None:
+    gc.freeze()
+    gc.enable()
     if text := os.environ.pop(TICKET_VARIABLE, None):
         ticket, launcher = Ticket.model_validate_json(text), find_launcher()
         ticket.name += str(launcher.rank if launcher else 0)

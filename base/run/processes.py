@@ -17,8 +17,13 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def python_command(module: str) -> list[str]:
-    """Like `python -m`, but without the working directory on the import path."""
-    start = f"import sys; sys.path[:] = filter(None, sys.path); import {module} as m; m.main()"
+    """Like `python -m`, but without the working directory on the import path.
+
+    Imports make no garbage, yet a fifth of their time goes to looking for it. So the collector is
+    off until the module's `main` turns it on.
+    """
+    start = "import gc, sys; gc.disable(); sys.path[:] = filter(None, sys.path)"
+    start += f"; import {module} as m; m.main()"
     return [sys.executable, "-c", start]
 
 

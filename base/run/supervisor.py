@@ -176,6 +176,8 @@ class Supervisor:
                 known[key] = look_up(vendor, chip, job.case.name, versions, self._log_once)
             return known[key]
 
+        if job.case.scope == "device":  # all at once, even if they then run in turn
+            supply.ensure_started(slots, job)
         recorder, say = self._recorder, self._progress.say
         dispatcher = Dispatcher(
             job, self._workers, supply, self._sick_hosts, recorder.errors, say, self._tuning

@@ -87,6 +87,7 @@ class Worker:
         )
         self._connection.send(hello)
         gc.freeze()  # torch's own objects would make each collection take a tenth of a second
+        gc.enable()
 
     def _run(self, task: messages.Run) -> None:
         assert self._host

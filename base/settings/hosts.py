@@ -16,7 +16,7 @@ MAX_HOSTS = 100_000
 _HOST = re.compile(r"(\w[\w.-]{0,63}@)?[A-Za-z0-9:][\w.:-]{0,252}", re.ASCII)
 # What Open MPI, MPICH and LSF write after a name. chipmark counts devices itself.
 _EXTRAS = re.compile(r"\s+(?:[\w-]+\s*=\s*\S+|\d+(?=\s|$))")
-_WORDS = re.compile(r"(?:\[[^][]*]|[^,;\s])+")  # but not split within node[1,3]
+_WORDS = re.compile(r"(?:\[[^][]*]|[^,\s])+")  # but not split within node[1,3]
 MAX_SLOTS = 1024
 
 

@@ -62,9 +62,7 @@ class Nvidia(Vendor):
         seen = sum(not device.linkable for device in devices)
         if seen and (slices := nvml.count_slices()) > seen:
             advice = "choose another with CUDA_VISIBLE_DEVICES=MIG-UUID"
-            return [
-                f"CUDA shows {seen} of {slices} MIG slices, so the rest are left out: {advice}"
-            ]
+            return [f"CUDA shows {seen} of {slices} MIG slices, so the rest are left out: {advice}"]
         return []
 
     def describe(self, index: int) -> Device:
