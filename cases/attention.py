@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -59,13 +59,17 @@ class ModelAttention(ModelCase):
     unit = "TFLOPS"
     component = "compute"
 
-    def warm_up(self, vendor: Vendor, device: Device) -> None:
-        """cuDNN takes seconds over its first forward and backward pass."""
-        size, place = (*EXAMS["medium"], HEAD_SIZE), vendor.torch_device(device)
-        q, k, v = (
-            torch.ones(size, dtype=torch.bfloat16, device=place).requires_grad_() for _ in "qkv"
-        )
-        backward(by_torch(q, k, v, True), q.detach(), (q, k, v))()
+    def warm_ups(self, vendor: Vendor, device: Device) -> list[Callable[[], object]]:
+        """cuDNN takes seconds to build each of its kernels."""
+
+        def attend(causal: bool, differentiate: bool) -> None:
+            size, place = (*EXAMS["medium"], HEAD_SIZE), vendor.torch_device(device)
+            q = torch.ones(size, dtype=torch.bfloat16, device=place, requires_grad=differentiate)
+            out = by_torch(q, q, q, causal)
+            if differentiate:
+                backward(out, q.detach(), [q])()
+
+        return [partial(attend, *each) for each in ((True, True), (True, False), (False, False))]
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         largest, speed = pick_exam(bench, EXAMS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from chipmark.base import machine
@@ -40,22 +41,24 @@ class HostLink(SizedCase):
         if len(turns) > 1:
             scheduler.add_figures("measure_with_the_others", seconds)
 
-    def warm_up(self, vendor: Vendor, device: Device) -> None:
+    def warm_ups(self, vendor: Vendor, device: Device) -> list[Callable[[], object]]:
         """Pinning is slow, and torch keeps pinned memory once it has it."""
-        if not vendor.shared_memory and machine.free_memory() > 64 * DEFAULT_BYTES:
-            _ = [vendor.pinned(DEFAULT_BYTES) for _ in range(2)]
+        roomy = not vendor.shared_memory and machine.free_memory() > 64 * DEFAULT_BYTES
+        return [lambda: [vendor.pinned(DEFAULT_BYTES) for _ in range(2)]] if roomy else []
 
     def measure(self, bench: Bench) -> Outcome:
         vendor, timer = bench.vendor, bench.host_timer()
         timer.sample = bench.timer.sample
         up, down = _route_up(bench), _route_down(bench)
-        pageable = patterns.fill(patterns.allocate(len(up.source), "cpu"), up.key)
+        size = given_size(bench) or QUICK_BYTES  # such a copy is several times slower
+        source = patterns.fill(patterns.allocate(min(size, len(up.source)), "cpu"), up.key)
+        pageable = replace(up, source=source, destination=up.destination[: len(source)])
         brief = min(bench.settings.seconds / 2, 5)
         figures = {
             "h2d": timer.sustained(copying(vendor, up), sample=True),
             "d2h": timer.sustained(copying(vendor, down), brief),
             "duplex": timer.sustained(copying(vendor, up, down), brief),
-            "pageable": timer.sustained(copying(vendor, replace(up, source=pageable)), brief / 2),
+            "pageable": timer.sustained(copying(vendor, pageable), brief / 2),
             "latency": timer.sustained(latency(vendor, up), brief / 5),
         }
         if peak := bench.peak("host_link_gbps"):

@@ -10,7 +10,8 @@ from chipmark.base.plugins.bench import Bench
 from chipmark.cases.matmul import Product, Shape
 
 FIRST_SIDE, MAX_SIDE = 128, 8192
-MIN_WAVE_K, MAX_K = 1024, 32768
+# The longer k is, the less it costs to write and to compare the output.
+MIN_WAVE_K, MAX_K, MAX_INTEGER_K = 1024, 65536, 131072
 MIN_OUTPUT = 4_000_000  # elements: fewer leave a fast chip waiting for memory
 MAX_ASPECT = 4
 MIN_WAVE_FILL = 0.96
@@ -73,7 +74,7 @@ def candidates(bench: Bench, precision: Precision, operations: float) -> list[Sh
     """Shapes of at most about this many operations, likeliest first."""
     shapes = []
     for m, n in wave_sizes(bench, range(1, 5 if bench.tuning else 3), 3 if bench.tuning else 2):
-        k = MAX_K
+        k = MAX_INTEGER_K if precision.inputs == "int8" else MAX_K
         while k >= MIN_WAVE_K and not (
             2 * m * n * k <= operations and fits(bench, precision, Shape(m, n, k))
         ):

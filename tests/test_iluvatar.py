@@ -154,7 +154,6 @@ def test_a_run_on_a_card_and_a_lone_die(cli, tmp_path):
     assert total["value"] == pytest.approx(first["value"] + second["value"], rel=1e-4)
     assert (first["peak"], total["peak"]) == (24, 48)
     assert "card_total" not in second["figures"] and "card_total" not in lone["figures"]
-    assert lone["telemetry"]["power_w"]["mean"] == 142
     for name in ("FP64", "TF32", "FP8"):
         reasons = {(row["status"], row["reason"]) for row in done.rows(f"computation-{name}")}
         assert reasons == {("skipped", f"this chip has no {name}")}

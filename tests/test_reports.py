@@ -161,7 +161,7 @@ def test_the_page_works_offline_in_a_browser(browser, tmp_path):
     page.write_text(as_html(troubled(ODD)), encoding="utf-8")
     browser.get(page.as_uri())
     text = browser.find_element("tag name", "body").text
-    assert text.startswith("FAIL: 2 findings")
+    assert text.startswith("FAIL: 2 of 2 hosts need attention")
     assert ODD in text
     images = browser.execute_script("return [...document.images].map(i => i.naturalWidth > 0)")
     assert images == [True] * 8

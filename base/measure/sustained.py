@@ -21,6 +21,7 @@ PERIOD_SECONDS = 1.0
 WINDOWS, BRIEF_WINDOWS, BRIEF_SECONDS = 5, 2, 0.25  # of a figure that is shorter than five periods
 MAX_RESETS = 200  # windows of a workload that limits their length
 SETTLE_SHARE, MAX_SETTLE_SECONDS = 0.25, 5.0
+STILL_LOADED_SECONDS = 0.1  # a figure so soon after another one needs little settling
 PROGRESS_SECONDS = 4  # a long figure is reported so often while it is measured
 # A comparison that takes more than this share of a step stays outside the timer.
 # Timed alone, a queued one seems dearer than it is: behind a step, its launch is hidden.
@@ -36,6 +37,11 @@ class Sustained:
         self._checker = Checker(work, timer.trust, timer.settings.seed)
         self._step: Step = self._checker.step
         self._checked: Checked = "last step"
+        # A group's timer samples no sensors, and its ranks must all settle alike.
+        rested = time.perf_counter() - timer.last_loaded
+        self._follows_load = (
+            timer.sample is not None and not headline and rested < STILL_LOADED_SECONDS
+        )
         self._in_timer = False  # the comparisons are timed with the steps
         self._check_seconds = 0.0  # that each step costs beside its own time
 
@@ -58,7 +64,7 @@ class Sustained:
             if sampler:
                 timer.telemetry = sampler.stop()
         waited = timer.waiting() - waited
-        total = timer.slowest(sum(spans))
+        total, timer.last_loaded = timer.slowest(sum(spans)), time.perf_counter()
         if self._checked == "last step":
             timer.together(self._checker.check)
         if self._headline:
@@ -100,7 +106,8 @@ class Sustained:
     def _settle(self, pace: float) -> tuple[list[int], float]:
         """Load the device, and plan the windows. Returns their steps, and a step's whole cost."""
         timer, seconds, iters = self._timer, self._seconds, self._timer.settings.iters
-        settle = min(int(min(seconds * SETTLE_SHARE, MAX_SETTLE_SECONDS) / pace), iters or 10**9)
+        share = SETTLE_SHARE / 4 if self._follows_load else SETTLE_SHARE
+        settle = min(int(min(seconds * share, MAX_SETTLE_SECONDS) / pace), iters or 10**9)
         timer.expect(pace * settle)
         if settle:
             pace = timer.slowest(timer.windows(self._step, [settle])[0]) / settle

@@ -20,7 +20,7 @@ from chipmark.base.results.model import Figure, Fingerprint, Outcome
 from chipmark.base.results.sensors import Telemetry
 from chipmark.base.settings.values import Settings
 
-BURST_GROUPS, BURST_SECONDS, REST_SECONDS = 5, 0.008, 0.03
+BURST_GROUPS, BURST_SECONDS, REST_SECONDS = 4, 0.008, 0.03
 PACE_SECONDS = 0.003
 # A device's timer may differ from the host's clock by this factor plus the cost of waiting.
 TIMER_FACTOR, TIMER_SLACK_SECONDS = 1.5, 0.25
@@ -56,6 +56,9 @@ class Timer:
     trust: Trust = field(default_factory=Trust)
     ready: Callable[[], object] = lambda: None  # returns once nothing else works in this process
     progress: Callable[[Outcome], object] | None = None  # gets a long headline as it stands
+    last_loaded: float = field(
+        default=-math.inf, init=False
+    )  # when the last sustained figure ended
     # Of the last headline.
     telemetry: Telemetry | None = field(default=None, init=False)
     fingerprint: Fingerprint | None = field(default=None, init=False)

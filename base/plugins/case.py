@@ -98,8 +98,9 @@ class Case:
         """Calls that compile this stored choice's kernels. They must take no device memory."""
         return ()
 
-    def warm_up(self, vendor: Vendor, device: Device) -> None:
-        """Load what is slow to load. It runs in a thread, before anything is timed."""
+    def warm_ups(self, vendor: Vendor, device: Device) -> Iterable[Callable[[], object]]:
+        """Calls that load what is slow to load. They run in threads, before anything is timed."""
+        return ()
 
     def schedule(self, scheduler: Scheduler) -> None:
         """Say which ranks measure when. By default, that follows from the scope."""

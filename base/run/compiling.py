@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from importlib import import_module
 
 from chipmark.base import machine
 from chipmark.base.plugins.case import Case
@@ -38,7 +39,8 @@ class Compiler:
                 calls = partial(case.compilations, stored[0].choice)
                 self._pending.append(self._pool.submit(self._submit_all, calls))
         if self._pending:
-            self._warm_ups = [partial(case.warm_up, vendor, slot.device) for case in cases]
+            self._pending.append(self._pool.submit(_hash_triton))
+            self._warm_ups = [call for case in cases for call in case.warm_ups(vendor, slot.device)]
 
     def wait(self) -> None:
         """Before anything is timed: a compiler would keep the interpreter from launching work."""
@@ -50,3 +52,8 @@ class Compiler:
     def _submit_all(self, calls: Callable[[], Iterable[Callable[[], object]]]) -> None:
         for call in calls():
             self._pending.append(self._pool.submit(call))
+
+
+def _hash_triton() -> None:
+    """Triton hashes its own files for half a second, before its first kernel."""
+    import_module("triton.runtime.cache").triton_key()
