@@ -32,6 +32,7 @@ OUTCOMES = {
     for row in H100.results
 }
 LINK = OUTCOMES["interconnect-h2d"].headline.model_copy(update={"value": 370, "peak": None})
+ON_NVSWITCH = {"switched": True, "active_links": 18}
 SSH = """#!/bin/sh
 cat > {0}/$$.new && mv {0}/$$.new {0}/$$.ticket
 while [ -e {0}/$$.ticket ]; do sleep 0.2; done
@@ -51,7 +52,9 @@ def behave(task: messages.Run) -> Script:
         return Script(Outcome.of(LINK, figures={"one_way": LINK, "algorithm": LINK}), 0)
     inside = task.pair[0].host == task.pair[1].host
     names = ["one_way", "duplex", "latency"]
-    figures = dict.fromkeys(names + [f"staged_{name}" for name in names if inside], LINK)
+    figures = dict.fromkeys(
+        names + [f"staged_{name}" for name in names if inside and task.alone], LINK
+    )
     topology = "bridged" if inside else "between hosts"
     pairs = [
         Pair(source=a.rank, destination=b.rank, topology=topology, figures=figures)
@@ -84,7 +87,9 @@ def serve(folder: Path, run: subprocess.Popen) -> tuple[int, resource.struct_rus
                 update={"hostname": ticket.name, "machine": ticket.name}
             )
             host.devices = [
-                host.devices[0].model_copy(update={"index": n, "uuid": f"GPU-{ticket.name}-{n}"})
+                host.devices[0].model_copy(
+                    update={"index": n, "uuid": f"GPU-{ticket.name}-{n}", **ON_NVSWITCH}
+                )
                 for n in range(8)
             ]
             agents[socket] = StandIn(ticket.name, host, behave, send, time.monotonic)

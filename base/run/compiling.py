@@ -56,4 +56,5 @@ class Compiler:
 
 def _hash_triton() -> None:
     """Triton hashes its own files for half a second, before its first kernel."""
+    import_module("triton")  # first: two threads must enter its circular imports at one place
     import_module("triton.runtime.cache").triton_key()

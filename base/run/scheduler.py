@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from chipmark.base.diagnosis.evidence import is_long
@@ -20,6 +20,7 @@ from chipmark.base.run.plan import Job
 from chipmark.base.run.recorder import Recorder
 from chipmark.base.run.rounds import as_round, joined
 from chipmark.base.run.rows import add_card_totals, make_row
+from chipmark.base.run.screening import Screening
 
 REPEATS = 2  # a part is accused only if it is slow in each
 
@@ -66,16 +67,12 @@ class CaseScheduler:
         self, rounds: Sequence[Sequence[Slot]] | None = None, seconds: float | None = None
     ) -> None:
         tasks = {slot.rank: Task([slot]) for slot in self.slots}
-        chosen = {rank: row.choice for rank, row in (self._earlier or {}).items() if row.choice}
-        if chosen:
-            usual = {s.device.name: chosen[s.rank] for s in self.slots if s.rank in chosen}
-            for slot in self.slots:
-                tasks[slot.rank].choice = chosen.get(slot.rank) or usual.get(slot.device.name, {})
-        unchosen = not all(task.choice for task in tasks.values())
-        notes = self._screen(tasks) if self._job.case.screens and unchosen else {}
+        screening = Screening(tasks, self._dispatch, self._stored, self._record)
+        if self._job.case.screens:
+            screening.choose({rank: row.choice for rank, row in (self._earlier or {}).items()})
 
         def keep(task: Task, outcome: Outcome) -> None:
-            outcome.notes += notes.get(task.slots[0].rank, [])
+            outcome.notes += screening.notes.get(task.slots[0].rank, [])
             self._record(task.slots, outcome)
 
         rounds = [[s for s in slots if s.rank in tasks] for slots in rounds or [self.slots]]
@@ -206,39 +203,6 @@ class CaseScheduler:
                 for turn in turns:
                     again = [t for t in turn if frozenset(s.rank for s in t.slots) in slow]
                     self._dispatch(again, keep, min(seconds or self.settings.seconds, LONG_SECONDS))
-
-    def _screen(self, tasks: dict[int, Task]) -> dict[int, list[str]]:
-        """Every device screens. Like chips then all run the choice of the fastest among them."""
-        screened: list[tuple[Slot, Outcome]] = []
-        crashes: dict[int, Outcome] = {}
-
-        def kind(slot: Slot) -> Hashable:
-            return slot.device.name, slot.sharers, slot.rank in crashes
-
-        def keep(task: Task, outcome: Outcome) -> None:
-            if outcome.status == "ok":
-                screened.append((task.slots[0], outcome))
-            elif task.died_compiling and not task.without_triton:
-                tasks[task.slots[0].rank].without_triton = True
-                crashes[task.slots[0].rank] = outcome
-            else:
-                crash = crashes.get(task.slots[0].rank) if outcome.status == "skipped" else None
-                self._record(task.slots, crash or outcome)
-                del tasks[task.slots[0].rank]
-
-        self._dispatch([Task([s], "choose", self._stored(s)) for s in self.slots], keep, None)
-        again = [
-            Task([s], "choose", [], without_triton=True) for s in self.slots if s.rank in crashes
-        ]
-        self._dispatch(again, keep, None)
-        for slot, outcome in screened:
-            if crash := crashes.get(slot.rank):
-                outcome.notes.append(f"used only torch's kernels: with Triton, {crash.reason}")
-        screened.sort(key=lambda pair: (pair[1].value or 0, pair[0].rank))
-        best = {kind(slot): each.choice or {} for slot, each in screened}
-        for slot, _ in screened:
-            tasks[slot.rank].choice = best[kind(slot)]
-        return {slot.rank: outcome.notes for slot, outcome in screened}
 
     def _keep_figures(self, task: Task, outcome: Outcome) -> None:
         if outcome.status != "ok":
