@@ -19,6 +19,8 @@ from chipmark.cases.matmul_screening import Screening
 from chipmark.cases.screening import optional_kernel
 
 NEVER_RUN = ("MXFP8", "MXFP4", "NVFP4")
+# After a pause, the power controller's first period reads 0.6 to 1.4% low in these.
+SLOW_TO_SETTLE = ("FP64", "TF32", "BF16", "FP8")
 
 
 class MatmulSettings(Settings):
@@ -72,6 +74,8 @@ class Computation(Case):
                 figures["fast_accumulation_burst"] = bench.timer.burst(fast)
                 seconds = min(bench.settings.seconds, PERIOD_SECONDS)
                 figures["fast_accumulation"] = bench.timer.sustained(fast, seconds)
+        if self.precision.name in SLOW_TO_SETTLE and bench.settings.seconds == PERIOD_SECONDS:
+            work.settle_share = 1
         peak = bench.peak(self.precision.peak_of or self.precision.name)
         for figure in figures.values():
             figure.peak = peak

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 PERIOD_SECONDS = 1.0
 WINDOWS, BRIEF_WINDOWS, BRIEF_SECONDS = 5, 2, 0.25  # of a figure that is shorter than five periods
 MAX_RESETS = 200  # windows of a workload that limits their length
-SETTLE_SHARE, MAX_SETTLE_SECONDS = 0.25, 5.0
+MAX_SETTLE_SECONDS = 5.0
 STILL_LOADED_SECONDS = 0.1  # a figure so soon after another one needs little settling
 PROGRESS_SECONDS = 4  # a long figure is reported so often while it is measured
 # A comparison that takes more than this share of a step stays outside the timer.
@@ -106,7 +106,7 @@ class Sustained:
     def _settle(self, pace: float) -> tuple[list[int], float]:
         """Load the device, and plan the windows. Returns their steps, and a step's whole cost."""
         timer, seconds, iters = self._timer, self._seconds, self._timer.settings.iters
-        share = SETTLE_SHARE / 4 if self._follows_load else SETTLE_SHARE
+        share = self._work.settle_share / (4 if self._follows_load else 1)
         settle = min(int(min(seconds * share, MAX_SETTLE_SECONDS) / pace), iters or 10**9)
         timer.expect(pace * settle)
         if settle:

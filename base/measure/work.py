@@ -31,6 +31,7 @@ class Work:
     # The last step's outputs, if every step should give the same. They are compared bit for bit.
     outputs: Callable[[], Sequence[torch.Tensor]] | None = None
     rounding: float = 0.02  # the most that another order of sums may change a value, as a share
+    settle_share: float = 0.25  # of the timed seconds, under load before they begin
     exact: bool = False  # `check` itself compares bit for bit, after any step
 
     def rate(self, seconds_per_step: float) -> float:
