@@ -31,7 +31,7 @@ OUTCOMES = {
     row.case: Outcome(**{name: getattr(row, name) for name in Outcome.model_fields})
     for row in H100.results
 }
-LINK = OUTCOMES["interconnect-h2d"].headline.model_copy(update={"value": 370, "peak": None})
+LINK = OUTCOMES["interconnect-h2d"].figures["d2h"].model_copy(update={"value": 370, "peak": None})
 ON_NVSWITCH = {"switched": True, "active_links": 18}
 SSH = """#!/bin/sh
 cat > {0}/$$.new && mv {0}/$$.new {0}/$$.ticket
@@ -100,7 +100,8 @@ def serve(folder: Path, run: subprocess.Popen) -> tuple[int, resource.struct_rus
             while socket.get(zmq.EVENTS) & zmq.POLLIN:
                 data = socket.recv()
                 sent += len(data)
-                agents[socket].take(messages.decode(data))
+                for line in data.split(b"\n"):
+                    agents[socket].take(messages.decode(line))
     context.destroy(0)
     run.returncode = os.waitstatus_to_exitcode(ended[1])
     return sent, ended[2]

@@ -159,6 +159,9 @@ class Cluster:
         self.time += seconds
         return None
 
+    def flush(self):
+        pass
+
     def check(self):
         pass
 

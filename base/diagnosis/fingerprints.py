@@ -10,6 +10,8 @@ from chipmark.base.results.model import Row
 from chipmark.base.results.parts import Part, counted, some
 from chipmark.base.settings.values import Settings
 
+_SHARED_KEYS = frozenset(Settings.model_fields)
+
 
 def against_other_outputs(rows: Iterable[Row], hardware: Hardware) -> Iterator[Evidence]:
     for usual, odd in _disagreements(rows, hardware):
@@ -66,7 +68,7 @@ def _disagreements(
 def _deciding(row: Row, hardware: Hardware) -> Hashable:
     """All that may change the bits of a healthy device's output."""
     device, host = hardware.device(row), hardware.hosts.get(row.host or "")
-    sizes = [each for each in row.settings.items() if each[0] not in Settings.model_fields]
+    sizes = [each for each in row.settings.items() if each[0] not in _SHARED_KEYS]
     kernel = (row.case, row.method, row.kernel, row.label, repr(sizes), row.settings.get("seed"))
     software = host and repr(host.software)
     return kernel, hardware.model(row), device and (device.units, device.cache_bytes), software

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import Any
 from chipmark.base.results.sensors import SENSORS, Reading, Telemetry
 
 MAX_READINGS = 1000  # the pause grows with the region, so that a soak's memory stays flat
-MAX_TRACE = 30
+MAX_TRACE, TRACE_SECONDS = 30, 0.1  # points, and the least time between two
 
 
 class Sampler:
@@ -58,8 +59,9 @@ def summarise(timed: list[tuple[float, Reading]]) -> Telemetry | None:
     if throttles := values("throttle"):
         counts = Counter(reason for reasons in throttles for reason in reasons)
         fields["throttle"] = {name: round(n / len(throttles), 3) for name, n in counts.items()}
+    points = min(MAX_TRACE, math.ceil(timed[-1][0] / TRACE_SECONDS) + 1)
     trace = [
         (round(moment, 2), each.clock_mhz, each.power_w, each.temperature_c)
-        for moment, each in timed[:: -(-len(timed) // MAX_TRACE)]
+        for moment, each in timed[:: math.ceil(len(timed) / points)]
     ]
     return Telemetry(readings=len(timed), trace=trace, **fields)

@@ -25,7 +25,8 @@ def save(result: Result, path: Path, rows: Sequence[bytes] | None = None) -> Non
     if rows is None:
         rows = [row.model_dump_json().encode() for row in result.results]
     head = result.model_dump_json(exclude={"results"}).encode().removesuffix(b"}")
-    listed = [part for row in rows for part in (b",", row)][1:]
+    listed = [b","] * (2 * len(rows) - 1)
+    listed[::2] = rows
     write_whole(path, head, b',"results":[', *listed, b"]}")
 
 

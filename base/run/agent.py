@@ -56,10 +56,10 @@ class Agent:
         while True:
             ready = self._poll(self._socket, closed, milliseconds=POLL_MILLISECONDS)
             if self._socket in ready:
-                message = messages.decode(self._socket.recv())
-                if isinstance(message, messages.Shutdown):
-                    return self._leave_mpi() if message.gently else None
-                self._obey(message)
+                for message in map(messages.decode, self._socket.recv().split(b"\n")):
+                    if isinstance(message, messages.Shutdown):
+                        return self._leave_mpi() if message.gently else None
+                    self._obey(message)
             elif closed in ready:
                 raise RunStopped("lost touch with the supervisor")
 

@@ -29,6 +29,8 @@ class Network(Protocol):
 
     def send(self, route: bytes, message: Message) -> bool: ...
 
+    def flush(self) -> None: ...
+
 
 @dataclass(eq=False)
 class AgentHandle:
@@ -101,6 +103,7 @@ class Connections:
                 self._network.send(agent.route, messages.Shutdown(gently=gently))
             agent.lost = agent.lost or SHUT_DOWN
             self._agents.pop(agent.name, None)
+        self._network.flush()
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
         """The condition may look at every agent, so it is not asked after every message."""

@@ -59,6 +59,7 @@ class Recorder:
         self._baseline: Baseline | None = None
         self._began = time.monotonic()
         self._rows: dict[Hashable, Row] = {}
+        self._by_case: dict[str, dict[Hashable, Row]] = {}
         self._encoded: dict[Hashable, bytes] = {}
         self._update: Callable[[], None] | None = None
         self._changed = False
@@ -93,6 +94,7 @@ class Recorder:
         """Also for a row that has changed."""
         key = (row.case, row.host, row.rank, row.members[0].rank if row.members else None)
         self._rows[key], self._changed = row, True
+        self._by_case.setdefault(row.case, {})[key] = row
         self._encoded.pop(key, None)
         row.compact()
 
@@ -110,7 +112,7 @@ class Recorder:
         return self.result.model_copy(update={"results": list(self._rows.values())})
 
     def rows(self, case: str) -> list[Row]:
-        return [row for row in self._rows.values() if row.case == case]
+        return list(self._by_case.get(case, {}).values())
 
     def finish(self, cases: Sequence[str]) -> Result:
         """Put the rows in order, judge them and save."""

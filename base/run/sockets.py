@@ -23,6 +23,7 @@ from chipmark.base.run.messages import Invitation, Message, decode
 
 PATIENCE_SECONDS = 8  # after this long without an answer, the other end counts as gone
 PREFERENCE_SECONDS = 0.3  # how long a better address may take to answer after a worse one
+FLUSH_SECONDS = 0.05  # the longest that a message waits for others, while more keep coming in
 BATCH_SECONDS = 0.002  # waking for each of a fleet's messages costs more than reading it
 Socket = zmq.Socket[bytes]
 
@@ -50,6 +51,9 @@ class Listener:
         with suppress(ValueError):
             if remote:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._unsent: dict[bytes, list[bytes]] = {}
+        self._closed: set[bytes] = set()
+        self._flushed = 0.0
         secret = secret or secrets.token_hex(32)
         self._context: zmq.Context[Socket] = zmq.Context()
         self._socket = socket = _socket(self._context, zmq.ROUTER)
@@ -69,8 +73,11 @@ class Listener:
 
     def receive(self, seconds: float) -> tuple[bytes, Message] | None:
         if seconds:
+            self.flush()
             time.sleep(BATCH_SECONDS)
             self._socket.rcvtimeo = int(1000 * seconds)
+        elif self._unsent and time.monotonic() > self._flushed + FLUSH_SECONDS:
+            self.flush()
         try:
             route = self._socket.recv(0 if seconds else zmq.NOBLOCK)
         except zmq.Again:
@@ -78,13 +85,20 @@ class Listener:
         return route, decode(self._socket.recv())
 
     def send(self, route: bytes, message: Message) -> bool:
-        """False if that connection has closed."""
-        try:
-            self._socket.send(route, zmq.SNDMORE)
-        except zmq.ZMQError:
-            return False
-        self._socket.send(message.encode())
-        return True
+        """False once that connection is known to have closed."""
+        self._unsent.setdefault(route, []).append(message.encode())
+        return route not in self._closed
+
+    def flush(self) -> None:
+        """All that is for one agent goes as one frame, a message to a line."""
+        for route, lines in self._unsent.items():
+            try:
+                self._socket.send(route, zmq.SNDMORE)
+            except zmq.ZMQError:
+                self._closed.add(route)
+            else:
+                self._socket.send(b"\n".join(lines))
+        self._unsent, self._flushed = {}, time.monotonic()
 
     def close(self) -> None:
         self._context.destroy()
