@@ -16,7 +16,7 @@ from chipmark.base.version import version
 
 TICK_SECONDS = 0.1
 PING_SECONDS = 0.5
-PINGS_A_SECOND = 500  # at most: a large fleet is asked less often
+PINGS_A_SECOND = 250  # at most: a large fleet is asked less often
 SHUT_DOWN = "was shut down"
 MISSED_PINGS = 4
 CHECKS_A_SECOND = 5000  # of agents or deadlines, at most

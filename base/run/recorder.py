@@ -21,7 +21,7 @@ from chipmark.base.results.model import Host, Result, Row
 from chipmark.base.run.error_log import ErrorLog
 
 # Saving takes at most this share of the supervisor's time, however large the result.
-SAVING_SHARE = 0.07
+SAVING_SHARE = 0.04
 MAX_BEHIND_SECONDS = 9
 CHEAP_SECONDS = 0.1  # a file that is written this fast is also saved after every case
 

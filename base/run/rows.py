@@ -24,7 +24,7 @@ def make_row(job: Job, slots: Sequence[Slot], outcome: Outcome) -> Row:
     else:
         who = {"host": first.host, "members": [slot.member for slot in slots]}
     row = Row(
-        **dict(outcome), **who, case=job.case.name, method=job.case.method, declared=job.declaration
+        **vars(outcome), **who, case=job.case.name, method=job.case.method, declared=job.declaration
     )
     row.unit = row.unit or job.case.unit
     row.settings = job.values | row.settings
