@@ -74,7 +74,7 @@ def fastest(bench: Bench, make: Callable[[Attention], Work]) -> str:
         except Wrong as error:
             if name == TORCH:
                 raise
-            bench.notes.append(f"passed over kernel {name}: {error}")
+            bench.notes.append(f"did not use kernel {name}: {error}")
         else:
             return name
     raise Skipped("no attention kernel runs here")

@@ -38,7 +38,7 @@ def optional_kernel(bench: Bench, what: str) -> Iterator[None]:
     except Differs:  # the kernel has given the right output before, so the device is at fault
         raise
     except Exception as error:
-        bench.notes.append(f"passed over {what}: {describe(error)[:160]}")
+        bench.notes.append(f"did not use {what}: {describe(error)[:160]}")
 
 
 def replayed(bench: Bench, step: Step) -> Step:
@@ -106,7 +106,7 @@ def pick_kernels(
                 if index == 0 and isinstance(error, Wrong):
                     raise Wrong(f"{part}: {error}") from None
                 if not isinstance(error, Skipped):
-                    bench.notes.append(f"passed over {name}: {describe(error)[:160]}")
+                    bench.notes.append(f"did not use {name}: {describe(error)[:160]}")
             if not bench.tuning and (len(rates) == brief or index >= brief):
                 break
         if rates:

@@ -111,7 +111,7 @@ def test_a_vendor_kernel_wins_only_if_it_is_right(slow_torch):
     assert run_case(case("FP32"), Offers(real_mm), **SMALL).kernel == "offered"
     outcome = run_case(case("FP32"), Offers(through(torch.float16)), **SMALL)
     assert outcome.kernel == "torch"
-    assert "passed over kernel offered" in outcome.notes[0]
+    assert "did not use kernel offered" in outcome.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_stored_choice_is_used_unless_the_user_gave_a_shape():
 def test_a_stored_choice_that_fails_is_passed_over_and_reported(vendor, entry):
     outcome = run_case(case("FP32"), vendor, stored=entry)
     assert outcome.choice["origin"] == "screening"
-    assert "passed over the user tuning entry" in outcome.notes[0]
+    assert "did not use the user tuning entry" in outcome.notes[0]
 
 
 class Roomy(Accelerator):

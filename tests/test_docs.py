@@ -34,3 +34,14 @@ def test_the_python_example_runs():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [each for each in targets if not (page.parent / each).exists()] == []
+
+
+def test_the_comparison_example_runs(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(example("docs/compare.md", "python"), names := {})
+    assert "H200 SXM" in names["page"] and names["records"]
+
+
+def test_the_contract_example_loads():
+    Path("contract.yaml").write_text(example("docs/accept-a-cluster.md", "yaml"))
+    assert len(make_plan(Registry(), require=Path("contract.yaml")).requirements) == 3

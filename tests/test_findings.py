@@ -59,7 +59,7 @@ def test_two_devices_cannot_decide():
     fleet = Fleet(devices=2)
     fleet.slow_device("node0", 1, 0.18)
     assert notes(fleet) == ["undecided"]
-    assert "peers cannot decide" in fleet.result.notes[0].message
+    assert "too few to decide" in fleet.result.notes[0].message
 
 
 @pytest.mark.parametrize("excuse", ["shared", "tolerance", "other chip"])

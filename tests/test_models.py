@@ -83,7 +83,7 @@ def test_a_vendors_kernel_wins_only_if_it_is_right(monkeypatch):
     rates = iter([1, 3, 2])
     monkeypatch.setattr(attention_kernels, "quick_rate", lambda *_: next(rates))
     outcome = run_case(attention.ModelAttention(), Offering())
-    assert outcome.kernel == "acme" and "passed over kernel cheat" in outcome.notes[0]
+    assert outcome.kernel == "acme" and "did not use kernel cheat" in outcome.notes[0]
 
 
 def test_decode_sweeps_the_rows_and_catches_unread_weights(monkeypatch):

@@ -155,7 +155,7 @@ def test_a_ticket_has_one_hosts_identity_figures_counters_and_retest():
         wanted = [
             "1651224008723",
             "ecc_corrected",
-            "like parts",
+            "identical parts",
             "expected",
             "Traces",
             "--hosts node1",

@@ -1,6 +1,7 @@
 """The package that `new-vendor` writes, and the example of docs/adding-a-chip.md."""
 
 import ast
+import json
 import re
 import subprocess
 import sys
@@ -8,13 +9,15 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from plugin_tools import ACME, distribution, needs_python_backend, python_path, write
+from plugin_tools import ACME, distribution, needs_python_backend, program, python_path, write
 
+import chipmark
 from chipmark import UsageError, Vendor
 from chipmark.base.authoring.device_checks import CHECK_PREFIX, CHECKS
 from chipmark.base.authoring.scaffold import write_package
 from chipmark.base.plugins.accelerator import Accelerator
 
+CASE_GUIDE = (Path(__file__).parents[1] / "docs/adding-a-case.md").read_text()
 GUIDE = (Path(__file__).parents[1] / "docs/adding-a-chip.md").read_text()
 
 
@@ -54,10 +57,15 @@ def test_an_existing_folder_is_left_alone(tmp_path):
     assert mine.read_text() == "mine"
 
 
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+
+
 @pytest.fixture
 def example(tmp_path):
     """The guide's blocks, put together as it says."""
-    module, method, case = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+    module, method, _ = blocks(GUIDE)
+    case = "\n\n".join(blocks(CASE_GUIDE))
     hook = "\n\n@chipmark.hookimpl"
     source = module.replace(hook, f"\n{textwrap.indent(method, '    ')}{hook}") + case
     write(tmp_path / "site/chipmark_acme/__init__.py", source)
@@ -73,17 +81,45 @@ def test_the_example_passes_its_checks_and_its_kernel_wins(cli, example):
     checks = {each["check"]: each for each in done.result["checks"]}
     assert {name for name, each in checks.items() if each["status"] != "ok"} == {
         "telemetry",
+        "counters",
+        "graph",
+        "attention",
         "FP64",
     }
     assert "acme gemm" in checks["FP32"]["detail"]
     assert "peaks of A1" in checks["devices"]["detail"]
 
 
-@pytest.mark.parametrize("vendor", ["cpu", pytest.param("acme", marks=needs_python_backend)])
-def test_the_examples_case_runs_on_any_vendor(cli, example, vendor):
-    arguments = ("activation-relu", "--vendor", vendor, "--env", "quick", "--devices", 0, "--json")
-    done = cli("run", *arguments, env=example)
-    assert (done.result["vendor"], done.row()["status"]) == (vendor, "ok")
+@needs_python_backend
+def test_the_examples_cases_run(cli, example):
+    arguments = ("activation-*", "host-broadcast", "--vendor", "acme", "--env", "quick", "--json")
+    done = cli("run", *arguments, "--set", "tolerance=0.99", env=example)
+    assert [row["status"] for row in done.rows()] == ["ok"] * 5
+    assert len(done.rows("activation-sweep")[0]["points"]) == 3
+
+
+def test_the_examples_monitor_reads_its_tool(tmp_path, monkeypatch):
+    cards = [
+        {"id": 4, "bus": "0000:3b:00.0", "serial": "S", "milliwatts": 9000, "double_bit_errors": 2}
+    ]
+    program(tmp_path / "bin/acme-smi", f"print({json.dumps(cards)!r})")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    exec(blocks(GUIDE)[2], names := {})
+    vendor = names["WatchedAcme"]()
+    (device,) = vendor.devices()
+    assert (device.serial, vendor.sensors(device).power_w) == ("S", 9)
+    assert vendor.counters(device) == {"ecc_uncorrected": 2}
+
+
+def test_the_guides_name_every_field_and_use_public_names():
+    fields = [
+        *chipmark.Device.model_fields,
+        *chipmark.Reading.model_fields,
+        *chipmark.Figure.model_fields,
+    ]
+    assert [name for name in fields if f"`{name}`" not in GUIDE + CASE_GUIDE] == []
+    imports = re.findall(r"from (chipmark\S*) import", "".join(blocks(GUIDE + CASE_GUIDE)))
+    assert set(imports) == {"chipmark.base.lazy"}
 
 
 def test_the_guide_names_every_hook_and_check():

@@ -109,7 +109,7 @@ def judge(row: Row, check: str) -> Verdict:
         return Verdict(check, "ok", row.label or "")
     # A run goes on without a vendor's bad kernel, but its author wants to know.
     bad = [
-        note for note in row.notes if note.startswith(("passed over kernel", "passed over the v"))
+        note for note in row.notes if note.startswith(("did not use kernel", "did not use the v"))
     ]
     if bad:
         return Verdict(check, "failed", f"{bad[0]}: fix `matmul_kernels`")

@@ -9,7 +9,7 @@ from chipmark.base.cli.streams import tell
 from chipmark.base.errors import RunStopped, UsageError
 
 app = typer.Typer(
-    help="Checked benchmarks of computation, memory and interconnect, for any accelerator.",
+    help="Measure accelerators, check their results, and find the faulty ones.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

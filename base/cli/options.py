@@ -12,7 +12,7 @@ Cases = Annotated[
 ]
 VendorName = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one detected.")]
 EnvName = Annotated[
-    str, typer.Option(metavar="NAME|FILE", help="default, quick, soak, or an env file.")
+    str, typer.Option(metavar="NAME|FILE", help="default, quick, soak, health, or an env file.")
 ]
 Assignments = Annotated[
     list[str] | None,

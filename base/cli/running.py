@@ -96,7 +96,7 @@ def tune(
     ] = None,
     out: options.Out = None,
 ) -> None:
-    """Search shapes and kernels deeply, and store the winners for later runs."""
+    """Try more shapes and kernels, and store the fastest for later runs."""
     from chipmark.base.cli.progress import LiveProgress
     from chipmark.base.files import check_writable
     from chipmark.base.plugins.registry import Registry
@@ -112,7 +112,7 @@ def tune(
     )
     plan.jobs = [job for job in plan.jobs if job.case.screens]
     if not plan.jobs:
-        raise UsageError("only the computation and memory bandwidth cases have anything to tune")
+        raise UsageError("none of these cases has anything to tune")
     for job in plan.jobs:
         if fixed := [key for key in DEFAULTED if key in job.given]:
             raise UsageError(f"tune searches the shapes itself: leave {', '.join(fixed)} unset")

@@ -140,7 +140,7 @@ def not_compared(result: Result) -> Iterator[Evidence]:
         if not rows:
             continue
         text = (
-            f"{counted(len(rows), 'row')} could not be held against the {name}: "
+            f"{counted(len(rows), 'row')} could not be compared with the {name}: "
             f"{some(dict.fromkeys(row.case for row in rows))}"
         )
         cause = (

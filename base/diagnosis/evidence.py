@@ -41,7 +41,7 @@ CLEAR_GAP = 0.25  # healthy parts of one kind never differ by this much
 ROUGH_TOLERANCE = 0.30  # against a reference, for a quick check or a shared device
 MIN_PEERS = 3
 WRONG_CAUSE = "faulty hardware or a faulty driver: do not use it until it passes"
-UNCONFIRMED = "; not confirmed by a second measurement"
+UNCONFIRMED = "; not confirmed by a second run"
 STEADY_SPREAD = 0.1
 BASELINE = "baseline "  # a key of `expected`, which the file's name follows
 
@@ -94,11 +94,11 @@ def confirmation(row: Row) -> str:
     """For the end of a finding's text."""
     again, alone = row.figures.get("again"), row.figures.get("alone")
     readings = present(
-        again and f"{number(again.value)} {again.unit} when measured again",
+        again and f"{number(again.value)} {again.unit} in a second run",
         alone and f"{number(alone.value)} {alone.unit} alone",
     )
     if readings:
-        return f", and read {' and '.join(readings)}"
+        return f"; it read {' and '.join(readings)}"
     return "" if is_long(row) else UNCONFIRMED
 
 
@@ -124,6 +124,6 @@ def shortfall(row: Row, value: float, expected: float) -> float:
 
 
 def gap(row: Row, value: float, expected: float, what: str) -> str:
-    figures = f"{number(value)} against {number(expected)} {row.unit or ''}".strip()
-    side = "under" if value < expected else "over"
-    return f"{abs(1 - value / expected):.0%} {side} {what} ({figures})"
+    side, unit = "below" if value < expected else "above", f" {row.unit}" if row.unit else ""
+    share = f"{abs(1 - value / expected):.0%}"
+    return f"{number(value)}{unit}, {share} {side} {what} ({number(expected)}{unit})"

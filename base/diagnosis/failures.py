@@ -87,7 +87,7 @@ def _failed_pairs(row: Row, failed: list[Pair]) -> Iterator[Evidence]:
 def _skipped(row: Row, peers: int) -> Iterator[Evidence]:
     baseline = next((name for name in row.expected if name.startswith(BASELINE)), None)
     if peers or baseline:
-        others = counted(peers, "like device") if peers else f"the {baseline}"
+        others = counted(peers, "identical device") if peers else f"the {baseline}"
         text = f"{row.case} was skipped, although {others} ran it: {row.reason}"
         cause = "the device is in a bad state, or its software differs"
         yield Evidence("skipped", (Part.of(row),), text, [row], cause=cause)

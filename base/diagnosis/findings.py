@@ -224,14 +224,15 @@ class _Writer:
         sensed = [each for part in lead.parts for each in self._sensed.get(part, [])]
         on_links = any(map(crosses_links, rows))
         seen = present(*(e.cause for e in sensed if e.fault or on_links or not e.links_only))
-        guessed = present(*(each.cause for each in fault if each.parts == lead.parts))
+        own = (e for e in fault if e.parts == lead.parts and (e is lead or e.kind != "requirement"))
+        guessed = present(*(each.cause for each in own))
         if lead.kind == "errors":
             return lead.cause
         if seen or guessed or not lead.fault:
             return "; ".join(seen or guessed[:1]) or None
         if any(map(crosses_links, lead.rows[:1])):
-            return "none in the telemetry: check the links, the switches and NUMA placement"
-        return "none in the telemetry: check cooling, clock settings, other load and software"
+            return "the sensors show none: check the links, the switches and NUMA placement"
+        return "the sensors show none: check cooling, clock settings, other load and software"
 
 
 def _severity(fault: list[Evidence]) -> tuple[bool, float]:

@@ -28,7 +28,7 @@ def against_other_outputs(rows: Iterable[Row], hardware: Hardware) -> Iterator[E
             f"{odd[0].case} gives different outputs on {some(map(str, both), 4)}, "
             f"for the same inputs (seed {odd[0].settings.get('seed')})"
         )
-        cause = "one of them is faulty: run a third like device with them to see which"
+        cause = "one of them is faulty: run a third identical device with them to see which"
         yield Evidence(
             "wrong-data" if certain else "undecided",
             (),
@@ -87,6 +87,6 @@ def _reason(row: Row, others: list[Row]) -> str:
     mine, theirs = (each.fingerprint and each.fingerprint.digest for each in (row, others[0]))
     return (
         f"with seed {row.settings.get('seed')} its output differs from that of "
-        f"{counted(len(others), 'like device')}, the same way in every step "
+        f"{counted(len(others), 'identical device')}, the same way in every step "
         f"(fingerprint {mine}, not {theirs})"
     )

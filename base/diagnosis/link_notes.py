@@ -25,7 +25,7 @@ def link_notes(cells: list[Cell]) -> Iterator[Evidence]:
         others = f"other links of its class ({worst.wiring.topology or 'unknown'})"
         behind = gap(row, worst.value, worst.doubt or 0, others)
         text = f"{worst.source} to {worst.destination} is {behind}. "
-        text += "With so few like links, or with their wiring unknown, peers cannot decide"
+        text += "There are too few identical links to decide, or their wiring is unknown"
         yield note("undecided", f"{text}: use --baseline")
     if unknown := [cell for cell in cells if cell.wiring.topology is None]:
         yield note(

@@ -24,7 +24,7 @@ from chipmark.base.results.model import Row
 from chipmark.base.results.parts import Part, counted
 
 PEERS, OTHERS, PEAK, STAGED = (
-    "like links",
+    "identical links",
     "the other devices' links",
     "its peak",
     "a copy through the host",
@@ -127,15 +127,17 @@ def _accuse(culprit: tuple[Part, ...], slow: list[Cell]) -> Evidence | None:
         way = f", on {counted(count_links(slow), 'link')},"
         cause = "the host's switches, or a setting such as PCIe ACS or the IOMMU"
     if reference == STAGED:
-        cause = "the IOMMU or PCIe ACS sends direct copies the long way: try iommu=pt, or ACS off"
+        cause = (
+            "the IOMMU or PCIe ACS sends copies through the processor: set iommu=pt or turn ACS off"
+        )
     elif typical.wiring.staged:
         cause = f"no peer access, so copies go through the host; or {cause}"
     is_baseline = reference.startswith(BASELINE)
     what = f"the {reference}" if is_baseline else reference
-    what += f" ({typical.wiring.topology})" if reference == PEERS else ""
+    what += f", {typical.wiring.topology}" if reference == PEERS else ""
     text = f"{row.case}{way} is {gap(row, typical.value, typical.expected, what)}"
     confirmed = "again" in typical.pair.figures or typical.is_long
-    text += ", also when measured again" if confirmed else UNCONFIRMED
+    text += "; confirmed by a second run" if confirmed else UNCONFIRMED
     return Evidence(
         kind,
         culprit,

@@ -62,7 +62,7 @@ def bars(group: list[Row], hardware: Hardware) -> list[Bar]:
     values = sorted(map(best_value, steady), key=first.speed)
     # The upper median, so that one slow host of two does not drag the bar down to itself.
     middle, enough = values[len(values) // 2], len(group) >= MIN_PEERS
-    source = f"the median of {len(steady):,} like {noun}s" if enough else f"the other {noun}"
+    source = f"the median of {len(steady):,} identical {noun}s" if enough else f"the other {noun}"
     usual = Bar(middle, source, enough)
     if shortfall(first, values[0], values[-1]) <= CLEAR_GAP:
         return [usual] * len(group)
@@ -75,7 +75,9 @@ def bars(group: list[Row], hardware: Hardware) -> list[Bar]:
         top = max(own, key=first.speed)
         fast = [value for value in own if shortfall(first, value, top) <= tolerance(first)]
         source = (
-            f"the {len(fast):,} fastest like {noun}s" if fast[1:] else f"the fastest like {noun}"
+            f"the {len(fast):,} fastest identical {noun}s"
+            if fast[1:]
+            else f"the fastest identical {noun}"
         )
         fastest[key] = Bar(median(fast), source, True)
 
@@ -126,7 +128,7 @@ def _slow(row: Row, bar: Bar, usual_clock: float | None) -> Evidence:
         cause = "a passing disturbance"
         return Evidence("recovered", parts, text + confirmation(row), [row], lost, cause, False)
     if not bar.decisive:
-        text += ", but with only two, peers cannot decide: use --baseline"
+        text += ", but two are too few to decide: use --baseline"
         return Evidence("undecided", parts, text, [row], lost, fault=False)
     found = Evidence("slow-device", parts, text + confirmation(row), [row], lost, needs_peers=True)
     alone, clock = row.figures.get("alone"), _clock(row)

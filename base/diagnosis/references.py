@@ -57,7 +57,7 @@ def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence
         ROUGH_TOLERANCE if row.quick else SHIPPED_TOLERANCE,
         row.expected.get(SHIPPED),
     )
-    found = _short_of(row, expected, allowed, "the figure that ships for this chip")
+    found = _short_of(row, expected, allowed, "chipmark's reference for this chip")
     entry = found and _shipped_entries(vendor).get((hardware.chip(row), row.case))
     if found and entry and entry.value == expected:
         found.cause = _other_software(entry, hardware.hosts[str(row.host)].software)

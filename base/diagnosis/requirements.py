@@ -15,7 +15,7 @@ from chipmark.base.settings.requirements import DEVICES_PER_HOST
 from chipmark.base.text import number
 
 MAX_NAMED = 64  # parts in a bound's `missed_by`
-CAUSE = "it is under the contract's figure: compare it with its peers, and check the contract"
+CAUSE = "check its cooling and its power limit, and that the required figure suits this chip"
 
 
 class Measured(NamedTuple):

@@ -120,7 +120,7 @@ def missing_fabric(hosts: list[Host]) -> Iterator[Evidence]:
     partner = next((Part(host.name) for host, device in devices if device.fabric), None)
     for host, device in devices:
         if partner and not device.fabric and 2 * joined[device.name] >= every[device.name]:
-            text = "has not joined the fabric between hosts that its like have"
+            text = "has not joined the NVLink fabric between hosts, unlike identical devices"
             cause = "the fabric manager has not registered it: see that service's log"
             yield Evidence(
                 "wiring", (part_of(host, device),), text, cause=cause, partners=(partner,)

@@ -34,7 +34,7 @@ def burn_in_charts(result: Result, accusing: Accusing) -> Iterator[Chart]:
     for part in [*(each for each in sample if each not in accused), *accused]:
         name = label(str(part)) if part in accused[:MAX_NAMED] else None
         _draw(list(panels), devices[part], seconds, RED if part in accused else BLUE, name)
-    names = ["rate, % of the first rounds", *SENSORS.values(), "new errors"]
+    names = ["rate, % of start", *SENSORS.values(), "new errors"]
     for axes, name in zip(panels, names, strict=True):
         axes.set_ylabel(name)
         axes.grid(axis="y")

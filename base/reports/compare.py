@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -113,7 +114,7 @@ def _by_device(comparison: Comparison) -> Grid:
             str(Part(each.host, each.device)),
             each.case or "",
             " ".join("-" if share is None else f"{share:.0%}" for share in each.trend),
-            each.detail.split("; also ")[0],
+            re.split(r" \(|; (?!in place)", each.detail)[0],
         ]
         for each in devices
         if each.state != "healthy" or states["healthy"] <= MAX_HEALTHY_LINES

@@ -110,8 +110,8 @@ def _identity(host: Host) -> Iterator[Grid]:
 def _against_expected(result: Result) -> Grid:
     lines = []
     for row in result.results:
-        references = {"like parts": row.usual} | {
-            "shipped figure" if name == SHIPPED else "baseline": value
+        references = {"identical parts": row.usual} | {
+            "chipmark's reference" if name == SHIPPED else "baseline": value
             for name, value in row.expected.items()
         }
         source, expected = next(((k, v) for k, v in references.items() if v), ("", None))

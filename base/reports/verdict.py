@@ -16,8 +16,8 @@ from chipmark.base.results.parts import ends_of, place_name, present, some, span
 from chipmark.base.settings.hosts import fold_hosts
 from chipmark.base.text import number
 
-QUICK_MARK = "* quick check: too short to judge a chip's speed by"
-APPROXIMATE_MARK = "~ the peak comes from a weak source"
+QUICK_MARK = "* quick check: too short to show the chip's sustained speed"
+APPROXIMATE_MARK = "~ this chip's peak is approximate"
 
 
 def stop_reason(result: Result) -> str | None:

@@ -34,7 +34,7 @@ def look_up(
         if not os.access(path, os.F_OK):  # unlike `exists`, it takes a closed folder for none
             continue
         if (entry := read_entry(path)) is None:
-            log(f"passed over the tuning entry {path}: it is damaged, or from a newer chipmark")
+            log(f"did not use the tuning entry {path}: it is damaged, or from a newer chipmark")
             continue
         same = all(entry.software.get(name) == software.get(name) for name in DECIDING_SOFTWARE)
         found.append(StoredChoice(origin=origin, choice=entry.choice, same_software=same))

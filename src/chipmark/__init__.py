@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from chipmark.base.errors import UsageError as UsageError
     from chipmark.base.errors import Wrong as Wrong
     from chipmark.base.measure.work import Work as Work
+    from chipmark.base.plugins.accelerator import Accelerator as Accelerator
     from chipmark.base.plugins.bench import Bench as Bench
     from chipmark.base.plugins.case import Case as Case
+    from chipmark.base.plugins.monitor import Die as Die
+    from chipmark.base.plugins.monitor import Monitor as Monitor
     from chipmark.base.plugins.registry import hookimpl as hookimpl
     from chipmark.base.plugins.vendor import Vendor as Vendor
     from chipmark.base.reports.api import compare as compare
@@ -27,10 +30,13 @@ if TYPE_CHECKING:
 
 # Names load on first use, which keeps `chipmark --help` quick.
 _MODULES = {
+    "Accelerator": "plugins.accelerator",
     "Bench": "plugins.bench",
     "Case": "plugins.case",
     "Device": "results.model",
+    "Die": "plugins.monitor",
     "Figure": "results.model",
+    "Monitor": "plugins.monitor",
     "Outcome": "results.model",
     "Reading": "results.sensors",
     "Result": "results.model",
