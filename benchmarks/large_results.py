@@ -1,4 +1,4 @@
-"""Time and peak memory of reading results of 1, 1,024 and 10,000 devices."""
+"""Time and peak memory of reading results of 1, 1,024 and 10,000 devices, and many files."""
 
 import argparse
 import multiprocessing
@@ -9,7 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from targets import Targets
+
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
 
 
 def write_fleet(devices: int, path: Path) -> None:
@@ -24,14 +27,47 @@ def write_fleet(devices: int, path: Path) -> None:
     fleet.save(path)
 
 
-def measure(*arguments: str) -> str:
+def write_jobs(count: int, folder: Path) -> None:
+    """One file for each host: eight devices with a real H100's rows, and their links."""
+    from fleet import Fleet
+
+    import chipmark
+
+    fleet = Fleet(1, 8, detailed=True)
+    real = [row for row in chipmark.load(ROOT / "examples/h100.json").results if row.value]
+    fleet.result.results = [row for row in fleet.result.results if row.members] + [
+        row.model_copy(update=dict(member)) for row in real for member in fleet.members[0]
+    ]
+    text = fleet.result.model_dump_json(exclude_none=True)
+    for number in range(count):
+        (folder / f"node{number}.json").write_text(text.replace("node0", f"node{number}"))
+
+
+def in_own_process(function, *arguments) -> None:
+    """A child inherits its parent's peak memory, so the parent must stay small."""
+    process = multiprocessing.Process(target=function, args=arguments)
+    process.start()
+    process.join()
+
+
+def measure(*arguments: str) -> tuple[float, float]:
+    """Seconds and GiB."""
     began = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 1):
         raise SystemExit(f"failed: {arguments}")
-    seconds, busy = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss / 1024:.0f} MiB"
+    return time.perf_counter() - began, usage.ru_maxrss / 2**20
+
+
+def merge_jobs(count: int, targets: Targets) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        in_own_process(write_jobs, count, Path(scratch))
+        files = list(Path(scratch).iterdir())
+        print(f"{count:,} files, {sum(path.stat().st_size for path in files) / 2**20:.0f} MiB")
+        seconds, memory = measure("-m", "chipmark", "report", *map(str, files))
+    targets.limit("merged and judged", seconds, 20, "s")
+    targets.limit("merged and judged, memory", memory, 1.5, "GiB")
 
 
 def main() -> None:
@@ -43,10 +79,7 @@ def main() -> None:
         for devices in options.devices:
             path = (options.keep or Path(scratch)) / f"fleet-{devices}.json"
             if not path.exists():
-                # In a process of its own, since a child inherits its parent's peak memory.
-                writer = multiprocessing.Process(target=write_fleet, args=(devices, path))
-                writer.start()
-                writer.join()
+                in_own_process(write_fleet, devices, path)
             print(f"{devices:,} devices, {path.stat().st_size / 2**20:.1f} MiB", flush=True)
             jobs = {
                 f"report --format {form}": ["-m", "chipmark", "report", str(path), "--format", form]
@@ -55,7 +88,11 @@ def main() -> None:
             jobs["compare"] = ["-m", "chipmark", "compare", str(path), str(path)]
             jobs["chipmark.load"] = ["-c", f"import chipmark; chipmark.load({str(path)!r})"]
             for name, arguments in jobs.items():
-                print(f"  {name}: {measure(*arguments)}", flush=True)
+                seconds, memory = measure(*arguments)
+                print(f"  {name}: {seconds:.1f} s, {memory:.2f} GiB", flush=True)
+    targets = Targets()
+    merge_jobs(1024, targets)
+    targets.exit()
 
 
 if __name__ == "__main__":

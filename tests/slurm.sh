@@ -3,7 +3,7 @@
 #
 #   hosts.sh slurm.sh srun --nodes 2 hostname
 #
-# Needs Debian's slurmctld, slurmd and slurm-client.
+# SLURM_EXTRA is one more line for slurm.conf. Needs Debian's slurmctld, slurmd and slurm-client.
 set -euo pipefail
 
 state=/run/slurm-test
@@ -29,6 +29,7 @@ SlurmctldLogFile=$state/controller.log
 SlurmdLogFile=$state/%n.log
 NodeName=node[1-2] CPUs=8
 PartitionName=all Nodes=ALL Default=YES State=UP
+${SLURM_EXTRA:-}
 CONF
 slurmctld -i
 on node1 slurmd

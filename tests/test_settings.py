@@ -128,7 +128,8 @@ def test_variables_stay_as_typed():
         ("chips: {Mine: {bf61: 1}}", "did you mean 'bf16'"),
         (b"vendor: \xff\xfe\xe9", "UTF-8"),
         ("#" * 70_000, "limit of 64 KiB"),
-        ("a: " + "[" * 5000, "limit of 10"),
+        ("a: " + "[" * 500, "limit of 10"),
+        ("b: " + "[" * 5000, "nest"),
         ("a: &a 1\nb: [" + "*a," * 101 + "]", "limit of 100"),
         ("a: &a [*a]", "expand past"),
         (
