@@ -10,7 +10,7 @@ test: install
 	$(VENV)/bin/python -m pytest -n 3 --dist loadgroup $(ARGS)
 
 test-fast: install
-	$(VENV)/bin/python -m pytest -m "not slow" $(ARGS)
+	$(VENV)/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -32,9 +32,7 @@ SHAPE = Shape(1536, 2816, 8192)
 
 def bench_on_gpu(**settings):
     vendor = Nvidia()
-    bench = make_bench(vendor=vendor, device=vendor.devices()[0], **settings)
-    bench.triton = True
-    return bench
+    return make_bench(vendor=vendor, device=vendor.devices()[0], **settings)
 
 
 def flip_is_caught(bench, product: Product, chance: random.Random) -> bool:
@@ -68,12 +66,7 @@ def detection(targets: Targets) -> None:
     caught = alarms = steps = 0
     for index, precision in enumerate(PRECISIONS.values()):
         enter_precision(bench, precision)
-        product = Product(
-            bench,
-            precision,
-            SHAPE,
-            "nt",
-        )
+        product = Product(bench, precision, SHAPE, "nt")
         flips = len(range(index, FLIPS, len(PRECISIONS)))
         caught += sum(flip_is_caught(bench, product, chance) for _ in range(flips))
         small = Product(bench, precision, SHAPE._replace(k=512), "nt")

@@ -32,6 +32,7 @@ def make_bench(case=None, vendor=None, device=None, **settings):
         supervisor=MagicMock(),
         visible=[device],
         join=Mock(),
+        triton=vendor is not None and vendor.device_type == "cuda",
     )
 
 

@@ -11,7 +11,6 @@ from chipmark.base.diagnosis.comparison import compare_results
 from chipmark.base.diagnosis.findings import judge
 from chipmark.base.errors import UsageError, unknown
 from chipmark.base.files import check_writable, save_text
-from chipmark.base.plugins.old_rows import with_declarations
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.reports import compare as comparisons
 from chipmark.base.reports import table
@@ -73,7 +72,7 @@ def judged(
         raise UsageError("report takes one result or more")
     wanted = read_hostfile(Path(hostfile)) if hostfile else []
     merging = len(sources) > 1
-    result = merge(with_declarations(_open(each, merging)) for each in sources).model_copy()
+    result = merge(_open(each, merging) for each in sources).model_copy()
     if merging and saved_as and not host:
         result.path = str(saved_as)
     if require:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from chipmark.base.errors import UsageError
@@ -13,7 +13,7 @@ from chipmark.base.results.parts import Parts, hosts_of, some
 
 def merge(results: Iterable[Result]) -> Result:
     """Where a part ran a case twice, the later run counts. The results are used up."""
-    runs = sorted(results, key=lambda each: each.started or "")
+    runs = sorted(_sharing_settings(results), key=lambda each: each.started or "")
     if len(runs) == 1:
         return runs[0]
     vendors = {run.vendor: run.path for run in runs if run.vendor}
@@ -62,6 +62,18 @@ def merge(results: Iterable[Result]) -> Result:
         text = f"{some(repeated)} ran a case in several files, and the latest run counts"
         merged.notes.append(Finding(kind="merged", message=text))
     return merged
+
+
+def _sharing_settings(results: Iterable[Result]) -> Iterator[Result]:
+    """The rows of one case mostly have the same settings, so a large fleet keeps one copy."""
+    first: dict[str, Row] = {}
+    for result in results:
+        for row in result.results:
+            own, known = vars(row), vars(first.setdefault(row.case, row))
+            for field in ("declared", "settings", "choice", "overrides"):
+                if own[field] == known[field]:
+                    own[field] = known[field]
+        yield result
 
 
 def _described(runs: list[Result]) -> Result:

@@ -246,9 +246,13 @@ class Row(Outcome):
 
     def compact(self) -> Row:
         """pydantic's note of which fields were given takes a third of a fleet's memory."""
-        holders: list[Row | Pair] = [self, *(self.pairs or [])]
-        for holder in holders:
-            for record in (holder, *holder.figures.values()):
+        records = [self, self.declared, self.fingerprint, *self.figures.values()]
+        for pair in self.pairs or ():
+            records += [pair, *pair.figures.values()]
+        if self.telemetry:
+            records += [self.telemetry, *vars(self.telemetry).values()]
+        for record in records:
+            if hasattr(record, "__pydantic_fields_set__"):
                 object.__setattr__(record, "__pydantic_fields_set__", _SOME_FIELDS)
         return self
 
