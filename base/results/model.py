@@ -246,7 +246,7 @@ class Row(Outcome):
 
     def compact(self) -> Row:
         """pydantic's note of which fields were given takes a third of a fleet's memory."""
-        records = [self, self.declared, self.fingerprint, *self.figures.values()]
+        records: list[object] = [self, self.declared, self.fingerprint, *self.figures.values()]
         for pair in self.pairs or ():
             records += [pair, *pair.figures.values()]
         if self.telemetry:

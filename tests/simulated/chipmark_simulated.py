@@ -1,7 +1,8 @@
 """A simulated accelerator on torch's CPU device, with faults that a test can plant.
 
-The SIM variable holds JSON: `devices` (a count), `names`, `cards`, `peer_access`, `reading`, and
-`faults`. A fault has `do`, and may be limited by `case`, `device`, `host` and `once` (a file).
+The SIM variable holds JSON: `devices` (a count), `names`, `cards`, `peer_access`, `reading`,
+`sysfs` and `faults`. A fault has `do`, and may be limited by `case`, `device`, `host` and
+`once` (a file).
 """
 
 import itertools
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 import chipmark
+from chipmark.base import machine
 from chipmark.base.lazy import torch
 
 MIB = 1 << 20
@@ -20,6 +22,10 @@ MIB = 1 << 20
 
 def option(name, default=None):
     return json.loads(os.environ.get("SIM", "{}")).get(name, default)
+
+
+if option("sysfs"):
+    machine.SYS = Path(option("sysfs"))
 
 
 class Simulated(chipmark.Vendor):
