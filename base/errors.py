@@ -31,8 +31,8 @@ class Wrong(CaseEnded):
     status = "wrong"
 
 
-class Differs(Wrong):
-    """A step did not give the output that an earlier one was proved to have given."""
+class DeviceFault(Wrong):
+    """A kernel that is known to be right gave a wrong output. No other kernel may replace it."""
 
 
 def nearest(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str | None:

@@ -12,6 +12,7 @@ import webencodings
 
 from chipmark.base.errors import UsageError
 
+PathLike = str | os.PathLike[str]
 UNREADABLE = "\ufffd"  # what `decode` leaves of a byte that is not UTF-8
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from chipmark.base.grouping import grouped
 from chipmark.base.results.model import Device
 
 SYS = Path("/sys")
@@ -46,11 +47,11 @@ def parse_cpu_list(text: str) -> set[int]:
 
 def cores() -> list[list[int]]:
     """The allowed CPUs, grouped by physical core."""
-    by_core: dict[str, list[int]] = {}
-    for cpu in allowed_cpus():
-        siblings = read(SYS / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        by_core.setdefault(siblings or str(cpu), []).append(cpu)
-    return list(by_core.values())
+
+    def siblings(cpu: int) -> str:
+        return read(SYS / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
+
+    return grouped(allowed_cpus(), siblings)
 
 
 def _cgroups(controller: str) -> list[Path]:
@@ -133,6 +134,10 @@ def pci_address(text: str) -> str:
     """A bus ID as sysfs spells it. Vendors' tools use capitals and a longer domain."""
     domain, _, rest = text.strip().lower().partition(":")
     return f"{int(domain, 16):04x}:{rest}"
+
+
+def format_pci(domain: int, bus: int, device: int, function: int = 0) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function}"
 
 
 def cpus_near(device: Device) -> list[int]:

@@ -14,12 +14,7 @@ from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.results.model import Outcome
-from chipmark.base.settings.values import (
-    GIB,
-    MIB,
-    Seconds,
-    format_size,
-)
+from chipmark.base.settings.values import GIB, MIB, Seconds, format_size
 from chipmark.cases.matmul import TORCH, poison
 from chipmark.cases.probing import on_the_device, tuned_kernels
 from chipmark.cases.screening import Kernels, compilation, pick_kernels, triton_name, triton_options
@@ -27,15 +22,8 @@ from chipmark.cases.sizes import SizedCase, SizedSettings, flagperf_counterpart,
 
 # The buffers that each operation reads or writes once.
 PASSES = {"copy": 2, "read": 1, "write": 1, "triad": 3, "dot": 2}
-BLOCKS = [
-    (1024, 8),
-    (2048, 8),
-    (1024, 4),
-    (2048, 16),
-    (2048, 4),
-    (4096, 8),
-    (512, 4),
-]  # elements and warps
+# Elements and warps.
+BLOCKS = [(1024, 8), (2048, 8), (1024, 4), (2048, 16), (2048, 4), (4096, 8), (512, 4)]
 OPERATORS = {
     "copy": "copy_",
     "read": "sum.IntList_out",

@@ -77,10 +77,8 @@ class ModelDecode(ModelCase):
         enter_precision(bench, BF16)
         exam = _exam(bench)
         size, cache = EXAMS[exam], bench.slot.device.cache_bytes or 0
-        weights, in_cache = (
-            _Weights(bench, size),
-            size.bytes * bench.slot.sharers < MIN_CACHES * cache,
-        )
+        weights = _Weights(bench, size)
+        in_cache = size.bytes * bench.slot.sharers < MIN_CACHES * cache
         headline = bench.sustained(weights.kernels()[bench.choice["kernel"]]())
         points, seconds = [Point(rows=1, value=headline.value)], min(bench.settings.seconds / 4, 1)
         for rows in ROWS:

@@ -46,7 +46,9 @@ def pick_exam(bench: Bench, exams: Mapping[str, Exam]) -> tuple[str, float]:
     speed = shapes.speed(bench, BF16, "nt", 0.03)
     *larger, smallest = exams
     # A processor's speed moves with its load, and a baseline needs the same exam each time.
-    for name in [] if bench.vendor.device_type == "cpu" else larger:
+    if bench.vendor.device_type == "cpu":
+        return smallest, speed
+    for name in larger:
         exam = exams[name]
         if (
             exam.operations < speed * LONGEST_STEP_SECONDS

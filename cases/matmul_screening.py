@@ -14,7 +14,7 @@ from chipmark.base.results.model import Outcome
 from chipmark.base.settings import units
 from chipmark.cases import shapes
 from chipmark.cases.matmul import TORCH, Product, Shape
-from chipmark.cases.screening import optional_kernel, quick_rate
+from chipmark.cases.screening import blaming_device, optional_kernel, quick_rate
 
 SCREENING_SHARE, MAX_SCREENING_SECONDS = 0.5, 10  # of the timed seconds
 MIN_STEP_SECONDS, MAX_STEP_SECONDS = 0.03, 0.25
@@ -36,9 +36,10 @@ class Screening:
         self._fixed = {name: size for name, size in sizes.items() if size}
 
     def choose(self, stored: Sequence[StoredChoice]) -> Outcome:
-        for entry in [] if self._fixed else stored:
-            with optional_kernel(self._bench, f"the {entry.origin} tuning entry"):
-                return self._confirm(entry)
+        if not self._fixed:
+            for entry in stored:
+                with optional_kernel(self._bench, f"the {entry.origin} tuning entry"):
+                    return self._confirm(entry)
         self._rates.clear()
         self._try_shapes()
         for shape, layout, _ in self._ranked()[: FINALISTS if self._bench.tuning else 1]:
@@ -54,7 +55,8 @@ class Screening:
             self._try_kernels(product, most=None)
             return self._best_that_is_right(entry.origin)
         work = product.work(choice["kernel"])
-        product.verify(work)
+        with blaming_device(work.kernel == TORCH):
+            product.verify(work)
         candidate = Candidate(product.shape, product.layout, choice["kernel"])
         self._rates[candidate] = work.rate(self._bench.timer.pace(work))
         return self._outcome(candidate, entry.origin)
@@ -66,7 +68,7 @@ class Screening:
         layouts = self._usable_layouts()
         speed = shapes.speed(bench, self._precision, layouts[0], step)
         options = shapes.candidates(bench, self._precision, speed * step)
-        budget = SCREENING_SHARE * min(settings.seconds, (settings.iters or 10**9) * step)
+        budget = SCREENING_SHARE * min(settings.seconds, settings.most_steps * step)
         budget, began = min(budget, MAX_SCREENING_SECONDS), time.monotonic()
         for shape in dict.fromkeys(each._replace(**self._fixed) for each in options):
             bench.require_memory(shape.footprint(self._precision))
@@ -125,8 +127,9 @@ class Screening:
     def _best_that_is_right(self, origin: str) -> Outcome:
         for candidate in self._ranked():
             product = self._product(candidate.shape, candidate.layout)
-            if candidate.kernel == TORCH:  # if torch's kernel is wrong, the device is
-                product.verify(product.work())
+            if candidate.kernel == TORCH:
+                with blaming_device(True):
+                    product.verify(product.work())
                 break
             with optional_kernel(self._bench, f"kernel {candidate.kernel}"):
                 product.verify(product.work(candidate.kernel))

@@ -68,7 +68,7 @@ def _by_copies(bench: Bench, first: Slot, second: Slot) -> Outcome:
     size = fit_message(bench, timer, lambda n: copying(vendor, route(*ends[0], n, not direct)))
     figures: list[dict[str, Figure]] = [{}, {}]
     # Staged copies share the host's switches, so beside other pairs they would read too low.
-    for staged in (False, True)[: 1 + bench.alone] if direct else (True,):
+    for staged in (False, True) if direct and bench.alone else (not direct,):
         beside = staged and direct  # measured for comparison only
         prefix, message = ("staged_", min(size, STAGED_BYTES)) if beside else ("", size)
         routes = [route(source, target, message, staged) for source, target in ends]

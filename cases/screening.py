@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from chipmark.base.errors import Differs, Skipped, Wrong, describe
+from chipmark.base.errors import DeviceFault, Skipped, Wrong, describe
 from chipmark.base.measure.timing import BURST_SECONDS
 from chipmark.base.measure.work import Step, Work
 from chipmark.base.plugins.bench import Bench
@@ -35,10 +35,21 @@ def optional_kernel(bench: Bench, what: str) -> Iterator[None]:
     """For an optional kernel: whatever goes wrong with it is reported, and the others go on."""
     try:
         yield
-    except Differs:  # the kernel has given the right output before, so the device is at fault
+    except DeviceFault:
         raise
     except Exception as error:
         bench.notes.append(f"did not use {what}: {describe(error)[:160]}")
+
+
+@contextmanager
+def blaming_device(trusted: bool, prefix: str = "") -> Iterator[None]:
+    """Around a check: if a trusted kernel is wrong, the device is."""
+    try:
+        yield
+    except Wrong as error:
+        if trusted:
+            raise DeviceFault(f"{prefix}{error}") from None
+        raise
 
 
 def replayed(bench: Bench, step: Step) -> Step:
@@ -90,23 +101,26 @@ def pick_kernels(
     for entry in stored:
         with optional_kernel(bench, f"the {entry.origin} tuning entry"):
             for part, kernels in parts.items():
-                if part in entry.choice:
-                    run_checked(kernels[entry.choice[part]]())
+                if name := entry.choice.get(part):
+                    with blaming_device(name == next(iter(kernels)), f"{part}: "):
+                        run_checked(kernels[name]())
             if set(parts) <= set(entry.choice):
                 return Outcome(choice={**entry.choice, "origin": entry.origin})
     choice: dict[str, Any] = {}
     for part, kernels in parts.items():
         rates: dict[str, float] = {}
         for index, (name, make) in enumerate(kernels.items()):
+            risk = bench.supervisor.compiling() if name.startswith("triton") else nullcontext()
             try:
-                with bench.supervisor.compiling() if name.startswith("triton") else nullcontext():
+                with risk, blaming_device(index == 0, f"{part}: "):
                     work = run_checked(make())
                 rates[name] = quick_rate(bench, work) if brief > 1 or bench.tuning else 0
+            except DeviceFault:
+                raise
+            except Skipped:
+                pass
             except Exception as error:
-                if index == 0 and isinstance(error, Wrong):
-                    raise Wrong(f"{part}: {error}") from None
-                if not isinstance(error, Skipped):
-                    bench.notes.append(f"did not use {name}: {describe(error)[:160]}")
+                bench.notes.append(f"did not use {name}: {describe(error)[:160]}")
             if not bench.tuning and (len(rates) == brief or index >= brief):
                 break
         if rates:

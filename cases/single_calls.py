@@ -94,7 +94,7 @@ class SingleCalls:
 
     def _calls_for(self, seconds: float) -> int:
         self._bench.supervisor.expect(2 * seconds)
-        return max(min(round(seconds / self._cycle), self._bench.settings.iters or 10**9), 2)
+        return max(min(round(seconds / self._cycle), self._bench.settings.most_steps), 2)
 
     def _time(self, calls: int, clock: list[float] | None = None) -> list[float]:
         """`clock` gets a reading from while the calls are under way."""

@@ -249,3 +249,15 @@ def test_a_search_checks_its_products(monkeypatch):
     monkeypatch.setattr(torch, "mm", through(torch.float16))
     with pytest.raises(Wrong):
         run_case(ShapeSearch(), Roomy(), precision="FP32", m=64, n=64, k=64)
+
+
+def test_one_wrong_output_of_torchs_kernel_is_not_blamed_on_the_stored_choice(monkeypatch):
+    calls = []
+
+    def wrong_once(a, b, out):
+        calls.append(real_mm(a, b, out=out))
+        return out.mul_(2) if len(calls) == 2 else out
+
+    monkeypatch.setattr(torch, "mm", wrong_once)
+    with pytest.raises(Wrong, match="relative error"):
+        run_case(case("FP32"), stored=stored(kernel="torch"))

@@ -35,6 +35,12 @@ def test_every_stored_result_format_opens_whole(path):
     assert contains(chipmark.load(path).model_dump(mode="json"), json.loads(path.read_text()))
 
 
+def test_a_loaded_result_loses_nothing_when_unset_fields_are_left_out():
+    path = STORED / "result-1.json"
+    dumped = chipmark.load(path).model_dump(mode="json", exclude_unset=True)
+    assert contains(dumped, json.loads(path.read_text()))
+
+
 def test_the_stored_tuning_format_opens_whole():
     text = (STORED / "tuning-1.json").read_text()
     assert contains(Entry.model_validate_json(text).model_dump(), json.loads(text))

@@ -17,7 +17,7 @@ import torch
 from faults import running
 from inprocess import make_bench
 
-from chipmark import Wrong
+from chipmark import Settings, Wrong
 from chipmark.base.measure.transports import StagedTransport
 from chipmark.cases.collective_work import BUS_FACTORS, FIRST_EXPONENT, _summand, collective
 from chipmark.cases.p2p import tournament
@@ -119,7 +119,7 @@ def test_a_collective_that_moves_nothing_is_wrong(operation):
 
 
 def rank_of(ranks, rank, move):
-    bench = make_bench()
+    bench = SimpleNamespace(settings=Settings(), device="cpu", synchronize=list)
     transport = SimpleNamespace(collective=lambda _, source, target: lambda: move(source, target))
     bench.group = SimpleNamespace(rank=rank, size=ranks, transport=transport)
     return bench

@@ -2,14 +2,16 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from inprocess import MIB, Accelerator, run_case
+from inprocess import MIB, Accelerator, make_bench, run_case
 
-from chipmark import Device, Skipped, Vendor, Wrong
+from chipmark import Device, Skipped, Vendor, Work, Wrong
 from chipmark.base import machine
+from chipmark.base.plugins.case import StoredChoice
 from chipmark.cases import bandwidth, patterns
 from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.capacity import MemoryCapacity
 from chipmark.cases.host_link import HostLink
+from chipmark.cases.screening import pick_kernels
 
 RATED = Device(index=0, name="Test", cache_bytes=MIB, peaks={"memory_gbps": 1000})
 
@@ -149,3 +151,21 @@ def test_a_host_copy_that_stops_arriving_is_wrong():
 
     with pytest.raises(Wrong, match="host to device"):
         run_case(HostLink(), Tires(), size="1MiB")
+
+
+@pytest.mark.parametrize("stored_kernel", ["trusted", "other"])
+def test_one_wrong_output_of_a_stored_kernel_accuses_only_if_it_is_the_trusted_one(stored_kernel):
+    faults = [Wrong("flipped")]
+
+    def check():
+        if faults:
+            raise faults.pop()
+
+    kernels = dict.fromkeys(("trusted", "other"), lambda: Work(list, 1, "GB/s", check))
+    bench, stored = make_bench(), [StoredChoice("user", {"copy": stored_kernel})]
+    if stored_kernel == "trusted":
+        with pytest.raises(Wrong, match="copy: flipped"):
+            pick_kernels(bench, {"copy": kernels}, 1, stored)
+    else:
+        assert pick_kernels(bench, {"copy": kernels}, 1, stored).choice["copy"] == "trusted"
+        assert bench.notes == ["did not use the user tuning entry: flipped"]

@@ -3,8 +3,9 @@
 import pytest
 from plugin_tools import VENDOR_HOOK, plugin
 
+import chipmark
 from chipmark.base.errors import UsageError
-from chipmark.base.plugins.registry import Registry
+from chipmark.base.plugins.registry import Registry, misspelt
 
 
 def vendor(name, *lines):
@@ -82,3 +83,9 @@ def test_a_plugins_banner_stays_out_of_standard_output(site, capsys):
     plugin(site, "loud-plugin", "print('Welcome')\n" + registered("loud"))
     assert "loud" in Registry().vendors
     assert capsys.readouterr() == ("", "Welcome\n")
+
+
+def test_no_built_in_has_a_misspelt_hook():
+    registry = Registry()
+    for kind, items in ((chipmark.Vendor, registry.vendors), (chipmark.Case, registry.cases)):
+        assert [text for item in items.values() for text in misspelt(item, kind)] == []

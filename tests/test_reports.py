@@ -127,7 +127,7 @@ def test_report_takes_a_baseline_and_guards_its_input(cli, tmp_path):
     fleet.save(tmp_path / "new.json")
     assert cli("report", "new.json").code == 0
     assert cli("report", "new.json", "--baseline", "old.json", "--out", "r.md").code == 1
-    assert f"20% under the baseline {tmp_path / 'old.json'}" in (tmp_path / "r.md").read_text()
+    assert f"20% below the baseline {tmp_path / 'old.json'}" in (tmp_path / "r.md").read_text()
     assert cli("report", "new.json", "--out", "new.json").code == 2
 
 

@@ -184,4 +184,4 @@ def test_tuning_stores_what_later_runs_use_and_a_damaged_entry_is_passed_over(cl
 
     entry.write_text(entry.read_text()[:50])
     done = cli("run", *case, "--json")
-    assert done.row()["choice"]["origin"] == "screening" and "passed over" in done.err
+    assert done.row()["choice"]["origin"] == "screening" and "it is damaged" in done.err

@@ -17,6 +17,7 @@ from chipmark.base.text import printable
 if TYPE_CHECKING:
     from chipmark.base.plugins.chips import Chip
     from chipmark.base.plugins.registry import Registry
+    from chipmark.base.results.model import Result
 
 
 def list_all(
@@ -105,14 +106,23 @@ def info(
     from chipmark.base.plugins.registry import Registry
     from chipmark.base.run.plan import make_plan
     from chipmark.base.run.runner import discover
-    from chipmark.base.settings.values import format_size
 
     plan = make_plan(Registry(), env=env, vendor=vendor, hosts=hosts, hostfile=hostfile)
     with LiveProgress() as progress:
         found = discover(plan, progress)
     if json:
         print(found.model_dump_json(include={"chipmark", "vendor", "hosts"}, indent=1))
-    for host in [] if json else found.hosts:
+    else:
+        _print_hosts(found)
+    if found.stopped:
+        tell(f"chipmark: {found.stopped}")
+        raise typer.Exit(1)
+
+
+def _print_hosts(found: "Result") -> None:
+    from chipmark.base.settings.values import format_size
+
+    for host in found.hosts:
         print(printable(f"{host.name}: vendor {found.vendor}, {host.system}"))
         _columns(host.software.items())
         for device in host.devices:
@@ -121,9 +131,6 @@ def info(
             facts = ", ".join(filter(None, [device.name, memory or None, chip]))
             print(printable(f"  device {device.index}: {facts}"))
             print(printable(f"    {' '.join(filter(None, [device.uuid, device.pci]))}"))
-    if found.stopped:
-        tell(f"chipmark: {found.stopped}")
-        raise typer.Exit(1)
 
 
 def chip(
@@ -203,7 +210,8 @@ def _list_chips(tables: dict[str, list["Chip"]], own: list["Chip"], json: bool) 
 
 
 def _columns(rows: Iterable[tuple[str, ...]]) -> None:
+    from chipmark.base.results.grid import columns
+
     table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print(printable("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+    for line in columns(table, left=range(max(map(len, table), default=0))):
+        print(printable(f"  {line}").rstrip())

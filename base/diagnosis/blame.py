@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from chipmark.base.diagnosis.cells import Cell, grouped
+from chipmark.base.diagnosis.cells import Cell
+from chipmark.base.grouping import grouped
 from chipmark.base.results.parts import Part
 
 # "Every partner" leaves room for a cell that noise lifts over the line.

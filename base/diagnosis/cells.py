@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from chipmark.base.diagnosis.evidence import CLEAR_GAP, MIN_PEERS, shortfall, tolerance
 from chipmark.base.diagnosis.hardware import Hardware
+from chipmark.base.grouping import grouped
 from chipmark.base.results.model import Device, Pair, Row, Topology
-from chipmark.base.results.parts import Part, ends_of
+from chipmark.base.results.parts import Part, ends_of, links_of
 from chipmark.base.results.samples import MIN_SAMPLES
 
 # One slow end of three or four spoils half the cells or more, so a median would hide it.
@@ -70,13 +71,6 @@ class Cell:
         return expected is not None and shortfall(self.row, self.value, expected) > allowed
 
 
-def grouped(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> list[list[Cell]]:
-    groups: dict[Hashable, list[Cell]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
-    return list(groups.values())
-
-
 def count_links(cells: Iterable[Cell]) -> int:
     return len({cell.link for cell in cells})
 
@@ -90,15 +84,16 @@ def by_case(rows: Iterable[Row], hardware: Hardware) -> dict[str, list[Cell]]:
 
 
 def of_row(row: Row, hardware: Hardware) -> Iterator[Cell]:
+    if row.loopback:
+        return
     ends = ends_of(row)
     unknown = Device(index=0, name="")
     devices = {rank: hardware.device(end) or unknown for rank, end in ends.items()}
     chips = {rank: hardware.model(end) for rank, end in ends.items()}
-    for pair in [] if row.loopback else row.pairs or []:
+    for pair, source, destination in links_of(row):
         figure, a, b = pair.headline, pair.source, pair.destination
-        if pair.status != "ok" or not figure or a not in ends or b not in ends:
+        if pair.status != "ok" or not figure:
             continue
-        source, destination = ends[a], ends[b]
         value = max(figure.value, pair.figures.get("again", figure).value, key=row.speed)
         detail: Hashable = None
         rail = None
@@ -133,6 +128,7 @@ def usual(cells: list[Cell]) -> float:
 
 def hold_against_peers(cells: list[Cell], hardware: Hardware) -> None:
     """Set each cell's `bar`, or else its `doubt`."""
+    position = hardware.position
     for alike in grouped(cells, lambda cell: cell.wiring):
         if alike[0].rail is not None:
             _among_rails(alike, hardware)
@@ -142,11 +138,10 @@ def hold_against_peers(cells: list[Cell], hardware: Hardware) -> None:
             _set_doubt(alike)
             if _is_even(alike, hardware):
                 _set_bar(alike, certain=False)
-                _excuse_narrow_slots(alike)
+                if alike[0].wiring.topology not in DIRECT:
+                    _excuse_narrow_slots(alike)
             # Like hosts are wired alike, whatever that wiring is.
-            for place in grouped(
-                alike, lambda c: (*map(hardware.position, (c.source, c.destination)),)
-            ):
+            for place in grouped(alike, lambda c: (position(c.source), position(c.destination))):
                 if len(place) >= MIN_PEERS:
                     _set_bar(place, certain=False)
 
@@ -234,6 +229,6 @@ def _is_even(cells: list[Cell], hardware: Hardware) -> bool:
 
 def _excuse_narrow_slots(cells: list[Cell]) -> None:
     """Where the slots are unknown, half the speed may be a slot with half the lanes."""
-    for cell in [] if cells[0].wiring.topology in DIRECT else cells:
+    for cell in cells:
         if cell.bar and HALF_THE_LANES[0] < cell.value / cell.bar < HALF_THE_LANES[1]:
             cell.bar = None

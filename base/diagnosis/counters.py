@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from chipmark.base.diagnosis.evidence import Evidence
 from chipmark.base.results.counters import Counters, Limit, limit_of
 from chipmark.base.results.model import Result, Row
-from chipmark.base.results.parts import Part, ends_of, some
+from chipmark.base.results.parts import Part, parts_of, some
 
 
 def against_counters(result: Result) -> Iterator[Evidence]:
     rows: dict[tuple[str, Part], Row] = {}
     if any(counters.rises for host in result.hosts for counters in host.counters):
         for row in result.results:
-            for part in ends_of(row).values() or [Part.of(row)]:
+            for part in parts_of(row):
                 rows[row.case, part] = rows[row.case, Part(part.host)] = row
     for host in result.hosts:
         for counters in host.counters:

@@ -15,7 +15,7 @@ from chipmark.base.diagnosis.evidence import (
 )
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.results.model import Pair, Result, Row
-from chipmark.base.results.parts import Part, counted, ends_of, hosts_of, place_name, some
+from chipmark.base.results.parts import Part, counted, ends_of, hosts_of, links_of, place_name, some
 
 MEANINGS: dict[str, tuple[Kind, str]] = {
     "wrong": ("wrong-data", WRONG_CAUSE),
@@ -31,8 +31,8 @@ def failures(result: Result, hardware: Hardware) -> Iterator[Evidence]:
         if row.status == "ok" and not row.members
     )
     for row in result.results:
-        if failed := [pair for pair in row.pairs or [] if pair.status in MEANINGS]:
-            yield from _failed_pairs(row, failed)
+        if any(pair.status in MEANINGS for pair in row.pairs or ()):
+            yield from _failed_pairs(row)
         elif row.status in MEANINGS and (row.host is None or row.host in hardware.hosts):
             yield _failed(row, row, _culprits(row))
         elif row.status == "skipped" and row.device is not None:
@@ -54,11 +54,10 @@ def _culprits(row: Row) -> tuple[Part, ...]:
     return (Part(hosts.pop()),) if len(hosts) == 1 else owner(row)
 
 
-def _failed_pairs(row: Row, failed: list[Pair]) -> Iterator[Evidence]:
+def _failed_pairs(row: Row) -> Iterator[Evidence]:
     """The rank that is known to have failed, or the end with more failures, or else the link."""
     ends = ends_of(row)
-    known = (pair for pair in failed if {pair.source, pair.destination} <= ends.keys())
-    links = {frozenset((ends[pair.source], ends[pair.destination])): pair for pair in known}
+    links = {frozenset((a, b)): pair for pair, a, b in links_of(row) if pair.status in MEANINGS}
     counts = Counter(end for link in links for end in link)
     counts.update(host for link in links for host in {Part(end.host) for end in link})
 

@@ -21,6 +21,7 @@ from chipmark.base.diagnosis.requirements import against_requirements
 from chipmark.base.diagnosis.retest import retest
 from chipmark.base.diagnosis.sensors import against_sensors
 from chipmark.base.diagnosis.trend import against_first_rounds
+from chipmark.base.grouping import by_key, grouped
 from chipmark.base.plugins.old_rows import with_declarations
 from chipmark.base.results.model import Finding, Place, Result
 from chipmark.base.results.parts import Part, Parts, hosts_of, present, some
@@ -99,13 +100,12 @@ def _without_explained_groups(faults: list[Evidence]) -> list[Evidence]:
 
 
 def _by_part(evidence: Iterable[Evidence]) -> list[list[Evidence]]:
-    faults: dict[Hashable, list[Evidence]] = {}
-    for each in evidence:
-        key: Hashable = (each.parts, each.kind in SEPARATE and each.kind)
+    def fault(each: Evidence) -> Hashable:
         if not each.parts:
-            key = each.kind if each.kind == "baseline" else each.text
-        faults.setdefault(key, []).append(each)
-    return list(faults.values())
+            return each.kind if each.kind == "baseline" else each.text
+        return each.parts, each.kind in SEPARATE and each.kind
+
+    return grouped(evidence, fault)
 
 
 class _Writer:
@@ -114,9 +114,7 @@ class _Writer:
         # Merged results have no file of their own for a retest to be held against.
         by_health = sorted(result.hosts, key=lambda host: host.name not in sick)
         self._healthy_files = {self._chip(host.name): host.file for host in by_health}
-        self._sensed: dict[Part, list[Evidence]] = {}
-        for each in sensed:
-            self._sensed.setdefault(each.parts[0], []).append(each)
+        self._sensed = by_key(sensed, lambda each: each.parts[0])
 
     def fold(self, faults: list[list[Evidence]]) -> list[list[Evidence]]:
         """The same trouble on most of the fleet, or on all of a host, is one fault."""

@@ -11,7 +11,7 @@ from chipmark.base.errors import UsageError
 from chipmark.base.plugins.chips import find_chip
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.results.model import Device, Host, Result
-from chipmark.base.results.parts import Part, Parts, ends_of, hosts_of
+from chipmark.base.results.parts import Part, Parts, hosts_of, links_of, parts_of
 
 
 class PcieLink(NamedTuple):
@@ -46,15 +46,10 @@ class Hardware(Parts):
         partners: dict[Part, dict[Part, int | None]] = {}
         for row in self._result.results:
             if row.pairs and row.status == "ok" and len(hosts_of(row)) == 1 and not row.shared:
-                ends = ends_of(row)
-                for end in ends.values():
+                for end in parts_of(row):
                     partners.setdefault(end, {})
-                for pair in row.pairs:
-                    if (
-                        pair.topology == "bridged"
-                        and {pair.source, pair.destination} <= ends.keys()
-                    ):
-                        one, other = ends[pair.source], ends[pair.destination]
+                for pair, one, other in links_of(row):
+                    if pair.topology == "bridged":
                         partners[one][other] = partners[other][one] = pair.links
         return partners
 

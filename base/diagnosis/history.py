@@ -13,7 +13,7 @@ from chipmark.base.diagnosis.evidence import best_value, disturbed_by
 from chipmark.base.diagnosis.hardware import Hardware, part_of, position_in_host
 from chipmark.base.results.conditions import conditions
 from chipmark.base.results.model import Result
-from chipmark.base.results.parts import Part, ends_of
+from chipmark.base.results.parts import Part, parts_of
 from chipmark.base.results.record import Record
 
 # A device slides if it has lost this much, in two steps or more, and never gained more than noise.
@@ -68,7 +68,7 @@ def fleet_of(result: Result) -> Fleet:
             fleet[host.name, position_in_host(device)] = Seen(part, hardware.identity(part))
     parts = {seen.part: seen for seen in fleet.values()}
     for row in result.results:
-        for end in ends_of(row).values() or [Part.of(row)]:
+        for end in parts_of(row):
             for part in {end, Part(end.host)} & parts.keys():
                 parts[part].cases.add(row.case)
         steady = row.status == "ok" and row.value and not disturbed_by(row) and not row.members
@@ -77,7 +77,7 @@ def fleet_of(result: Result) -> Fleet:
             parts[Part.of(row)].speeds[key] = row.speed(best_value(row))
     for finding in reversed(result.findings):
         for place in finding.places:
-            part = Part(place.host, place.device, place.uuid)
+            part = Part.of(place)
             seen = parts.get(part) or fleet.setdefault((place.host, None), Seen(part, place.host))
             seen.fault = finding.message.removeprefix(f"{part}: ")
             seen.fault_cases.update(finding.cases)
@@ -110,10 +110,8 @@ def _histories(first: Fleet, last: Fleet, runs: list[dict[Hashable, Seen]]) -> I
             history.state = "still bad" if before.fault else "new fault"
         elif before.fault:
             tested = now.cases and before.fault_cases <= now.cases
-            history.state, history.detail = (
-                "repaired" if tested else "not tested again",
-                f"was: {before.fault}",
-            )
+            history.state = "repaired" if tested else "not tested again"
+            history.detail = f"was: {before.fault}"
         elif _slides(history.trend):
             history.state = "sliding"
         yield history

@@ -14,7 +14,6 @@ from chipmark.base.results.parts import Part, counted, hosts_of, some
 
 def against_other_hosts(result: Result, hardware: Hardware) -> Iterator[Evidence]:
     of_peers = inventories.of_peers(result, hardware)
-    like: dict[str, list[Host]] = {}
     for host in result.hosts:
         for name, expected in {"": of_peers[host.name], **host.expected}.items():
             for found in (
@@ -24,9 +23,7 @@ def against_other_hosts(result: Result, hardware: Hardware) -> Iterator[Evidence
             ):
                 found.baseline = name.removeprefix(BASELINE) or None
                 yield found
-        for device in main_devices(host)[:1]:
-            like.setdefault(device.name, []).append(host)
-    for hosts in like.values():
+    for hosts in inventories.like_hosts(host for host in result.hosts if host.devices).values():
         yield from _other_drivers(hosts)
     yield from wiring.missing_bridges(hardware)
     yield from wiring.missing_fabric(result.hosts)

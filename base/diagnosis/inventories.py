@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from chipmark.base.diagnosis.hardware import Hardware, main_devices, part_of, position_in_host
+from chipmark.base.grouping import by_key
 from chipmark.base.results.model import Device, Host, Inventory, Result
 
 Value = TypeVar("Value", int, tuple[float, ...])
@@ -34,7 +35,7 @@ def of_host(host: Host) -> Inventory:
 def of_peers(result: Result, hardware: Hardware) -> dict[str, Inventory]:
     """By host."""
     expected = {}
-    for hosts in _like_hosts(result.hosts).values():
+    for hosts in like_hosts(result.hosts).values():
         own = {host.name: of_host(host) for host in hosts}
         layers = {layer for each in own.values() for layer in each.ports}
         devices = _usual(each.devices for each in own.values())
@@ -57,7 +58,7 @@ def of_peers(result: Result, hardware: Hardware) -> dict[str, Inventory]:
 
 def of_baseline(hosts: list[Host], earlier: Result) -> list[Inventory | None]:
     """For each host, what it had or should have had then. A new host is held against its like."""
-    then, like = of_peers(earlier, Hardware(earlier)), _like_hosts(earlier.hosts)
+    then, like = of_peers(earlier, Hardware(earlier)), like_hosts(earlier.hosts)
     by_name = {host.name: host for host in earlier.hosts}
     expected: list[Inventory | None] = []
     for host in hosts:
@@ -82,11 +83,8 @@ def _kind(host: Host) -> Hashable:
     return next((device.name for device in main_devices(host)), None)
 
 
-def _like_hosts(hosts: Iterable[Host]) -> dict[Hashable, list[Host]]:
-    groups: dict[Hashable, list[Host]] = {}
-    for host in hosts:
-        groups.setdefault(_kind(host), []).append(host)
-    return groups
+def like_hosts(hosts: Iterable[Host]) -> dict[Hashable, list[Host]]:
+    return by_key(hosts, _kind)
 
 
 def _rank(value: int | Sequence[float]) -> tuple[float, ...]:

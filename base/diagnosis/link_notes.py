@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from chipmark.base.diagnosis.cells import Cell, count_links, grouped, usual
+from chipmark.base.diagnosis.cells import Cell, count_links, usual
 from chipmark.base.diagnosis.evidence import Evidence, Kind, gap, shortfall, tolerance
+from chipmark.base.grouping import grouped
 from chipmark.base.results.parts import counted, place_name
 from chipmark.base.text import number
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from chipmark.base.diagnosis import cells as matrix
 from chipmark.base.diagnosis.blame import blame
-from chipmark.base.diagnosis.cells import Cell, count_links, grouped, usual
+from chipmark.base.diagnosis.cells import Cell, count_links, usual
 from chipmark.base.diagnosis.evidence import (
     BASELINE,
     MIN_PEERS,
@@ -19,16 +19,15 @@ from chipmark.base.diagnosis.evidence import (
 )
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.link_notes import link_notes
+from chipmark.base.grouping import grouped
 from chipmark.base.results.conditions import has_own_workload
 from chipmark.base.results.model import Row
 from chipmark.base.results.parts import Part, counted
 
-PEERS, OTHERS, PEAK, STAGED = (
-    "identical links",
-    "the other devices' links",
-    "its peak",
-    "a copy through the host",
-)
+PEERS = "identical links"
+OTHERS = "the other devices' links"
+PEAK = "its peak"
+STAGED = "a copy through the host"
 STAGED_FLOOR = 1 / 3  # a milder gap is normal on desktop boards
 OUTLIER_SHARE = 0.25  # of the slowest link among the other devices
 HALF_DUPLEX, FULL_DUPLEX = 0.6, 0.8  # of the two directions' sum

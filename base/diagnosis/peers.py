@@ -19,6 +19,7 @@ from chipmark.base.diagnosis.evidence import (
     tolerance,
 )
 from chipmark.base.diagnosis.hardware import Hardware
+from chipmark.base.grouping import by_key
 from chipmark.base.results.conditions import conditions
 from chipmark.base.results.model import Figure, Row
 from chipmark.base.results.parts import Part, hosts_of
@@ -47,12 +48,9 @@ def peer_key(row: Row, hardware: Hardware) -> Hashable:
 
 
 def peer_groups(rows: Iterable[Row], hardware: Hardware) -> dict[Hashable, list[Row]]:
-    groups: dict[Hashable, list[Row]] = {}
-    for row in rows:
-        # Rows with pairs are judged link by link.
-        if row.status == "ok" and row.value is not None and not row.pairs:
-            groups.setdefault(peer_key(row, hardware), []).append(row)
-    return groups
+    # Rows with pairs are judged link by link.
+    sound = (row for row in rows if row.status == "ok" and row.value is not None and not row.pairs)
+    return by_key(sound, lambda row: peer_key(row, hardware))
 
 
 def bars(group: list[Row], hardware: Hardware) -> list[Bar]:
@@ -120,10 +118,8 @@ def against_peers(rows: Iterable[Row], hardware: Hardware) -> Iterator[Evidence]
 
 def _slow(row: Row, bar: Bar, usual_clock: float | None) -> Evidence:
     value, parts = row.value or 0, (Part.of(row),)
-    text, lost = (
-        f"{row.case} is {gap(row, value, bar.value, bar.source)}",
-        shortfall(row, value, bar.value),
-    )
+    text = f"{row.case} is {gap(row, value, bar.value, bar.source)}"
+    lost = shortfall(row, value, bar.value)
     if not _is_slow(row, best_value(row), bar):
         cause = "a passing disturbance"
         return Evidence("recovered", parts, text + confirmation(row), [row], lost, cause, False)

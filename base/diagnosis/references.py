@@ -53,10 +53,8 @@ def against_references(
 
 
 def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence | None:
-    allowed, expected = (
-        ROUGH_TOLERANCE if row.quick else SHIPPED_TOLERANCE,
-        row.expected.get(SHIPPED),
-    )
+    allowed = ROUGH_TOLERANCE if row.quick else SHIPPED_TOLERANCE
+    expected = row.expected.get(SHIPPED)
     found = _short_of(row, expected, allowed, "chipmark's reference for this chip")
     entry = found and _shipped_entries(vendor).get((hardware.chip(row), row.case))
     if found and entry and entry.value == expected:

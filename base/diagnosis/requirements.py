@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from chipmark.base.diagnosis.evidence import Evidence, best_value
+from chipmark.base.diagnosis.evidence import Evidence, best_value, owner
 from chipmark.base.diagnosis.hardware import main_devices
 from chipmark.base.results.model import Better, Bound, Figure, Pair, Result, Row
-from chipmark.base.results.parts import Part, counted, ends_of, hosts_of, some
+from chipmark.base.results.parts import Part, counted, hosts_of, links_of, some
 from chipmark.base.settings import units
 from chipmark.base.settings.requirements import DEVICES_PER_HOST
 from chipmark.base.text import number
@@ -99,27 +99,24 @@ def _measured(row: Row, name: str) -> Iterator[Measured]:
     """`name` is a figure's, or nothing for the headline."""
     if row.status != "ok" or row.value is None:
         return
-    ends, one_way = ends_of(row), row.figures.get("one_way")
+    one_way = row.figures.get("one_way")
     factor = row.value / one_way.value if one_way and one_way.value else 1  # the headline's x2
-    for pair in row.pairs or []:
-        figure = pair.figures.get(name) if name else pair.headline
-        if figure and {pair.source, pair.destination} <= ends.keys():
+    for pair, source, destination in links_of(row):
+        if figure := pair.figures.get(name) if name else pair.headline:
             again = pair.figures.get("again", figure) if figure is pair.headline else figure
             value = max(figure.value, again.value, key=row.speed) * (1 if name else factor)
-            link = (ends[pair.source], ends[pair.destination])
-            yield Measured(row, link, value, figure.unit, pair)
+            yield Measured(row, (source, destination), value, figure.unit, pair)
     if row.pairs:
         return
-    owner = (Part.of(row),) if len(hosts_of(row)) == 1 else ()
     others = {k.lower(): each for k, each in row.figures.items()}
     others |= {
         k.partition(":")[0].lower(): Figure(value=value, unit=row.unit or "")
         for k, value in row.named_points.items()
     }
     if not name or (name == "one_way" and one_way):
-        yield Measured(row, owner, best_value(row) / (factor if name else 1), row.unit or "")
+        yield Measured(row, owner(row), best_value(row) / (factor if name else 1), row.unit or "")
     elif figure := others.get(name):
-        yield Measured(row, owner, figure.value, figure.unit)
+        yield Measured(row, owner(row), figure.value, figure.unit)
 
 
 def _better(measured: Measured) -> Better:
@@ -145,9 +142,8 @@ def _culprits(
         return
     while missing:
         links = {frozenset(each.ends) for each in missing}
-        end, count = Counter(end for link in links for end in sorted(link, key=str)).most_common(1)[
-            0
-        ]
+        counts = Counter(end for link in links for end in sorted(link, key=str))
+        end, count = counts.most_common(1)[0]
         own = [each for each in missing if end in each.ends]
         yield (end,) if count > 1 else tuple(sorted(own[0].ends, key=str)), own
         missing = [each for each in missing if end not in each.ends]

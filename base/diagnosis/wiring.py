@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from chipmark.base.diagnosis import inventories
 from chipmark.base.diagnosis.evidence import Evidence
 from chipmark.base.diagnosis.hardware import Hardware, main_devices, part_of, position_in_host
+from chipmark.base.grouping import grouped
 from chipmark.base.results.model import Host, Inventory
 from chipmark.base.results.parts import Part, counted, some
 
@@ -31,10 +32,7 @@ def missing_bridges(hardware: Hardware) -> Iterator[Evidence]:
     for part, partners in hardware.bridged.items():
         if (device := hardware.device(part)) and device.active_links is None:
             hosts.setdefault(part.host, {})[part] = len(partners)
-    alike: dict[Hashable, list[dict[Part, int]]] = {}
-    for counts in hosts.values():
-        alike.setdefault(tuple(map(hardware.position, counts)), []).append(counts)
-    for group in alike.values():
+    for group in grouped(hosts.values(), lambda counts: tuple(map(hardware.position, counts))):
         layouts = Counter(tuple(counts.values()) for counts in group)
         usual = max(layouts, key=lambda layout: (layouts[layout], sum(layout)))
         for counts in group:

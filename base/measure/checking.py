@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 
-from chipmark.base.errors import Differs, Wrong
+from chipmark.base.errors import DeviceFault, Wrong
 from chipmark.base.lazy import torch
 from chipmark.base.measure import bits
 from chipmark.base.measure.work import Work
@@ -95,7 +95,8 @@ class Checker:
                 self._references, self.bit_for_bit = [], False
                 return
             text = bits.difference(got, expected)
-            raise Differs(f"step {step:,} with seed {self._seed} is not the proved output: {text}")
+            where = f"step {step:,} with seed {self._seed}"
+            raise DeviceFault(f"{where} is not the proved output: {text}")
 
     def fingerprint(self) -> Fingerprint | None:
         if not (proved := [each.proved for each in self._references]):

@@ -85,7 +85,7 @@ class Sustained:
         timer, work, checker = self._timer, self._work, self._checker
         if work.outputs and not work.exact:
             timer.expect(4 * pace)
-            checker.prove(timer.clock.synchronize, timer.together, timer.settings.iters or 10**9)
+            checker.prove(timer.clock.synchronize, timer.together, timer.settings.most_steps)
         if timer.slowest(not checker.bit_for_bit):
             return
         self._checked = "every window"
@@ -107,7 +107,9 @@ class Sustained:
         """Load the device, and plan the windows. Returns their steps, and a step's whole cost."""
         timer, seconds, iters = self._timer, self._seconds, self._timer.settings.iters
         share = self._work.settle_share / (4 if self._follows_load else 1)
-        settle = min(int(min(seconds * share, MAX_SETTLE_SECONDS) / pace), iters or 10**9)
+        settle = min(
+            int(min(seconds * share, MAX_SETTLE_SECONDS) / pace), timer.settings.most_steps
+        )
         timer.expect(pace * settle)
         if settle:
             pace = timer.slowest(timer.windows(self._step, [settle])[0]) / settle

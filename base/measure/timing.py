@@ -56,9 +56,7 @@ class Timer:
     trust: Trust = field(default_factory=Trust)
     ready: Callable[[], object] = lambda: None  # returns once nothing else works in this process
     progress: Callable[[Outcome], object] | None = None  # gets a long headline as it stands
-    last_loaded: float = field(
-        default=-math.inf, init=False
-    )  # when the last sustained figure ended
+    last_loaded: float = field(default=-math.inf, init=False)  # by a sustained figure
     # Of the last headline.
     telemetry: Telemetry | None = field(default=None, init=False)
     fingerprint: Fingerprint | None = field(default=None, init=False)
@@ -99,7 +97,7 @@ class Timer:
 
     def pace(self, work: Work, seconds: float = PACE_SECONDS) -> float:
         """A quick reading of the seconds in one step, to plan or to screen by. Never a figure."""
-        limit = min(self.settings.iters or math.inf, work.max_steps or math.inf)
+        limit = min(self.settings.most_steps, work.max_steps or math.inf)
         count = 1
         while True:
             spent = self.slowest(self.windows(work.step, [count])[0])
@@ -125,9 +123,8 @@ class Timer:
         """
         measurement = partial(Sustained, self, work, seconds or self.settings.seconds, sample)
         figure = measurement().measure()
-        if self.settings.iters is None and self.slowest(
-            bool(figure.disturbed or is_stalled(figure))
-        ):
+        doubtful = bool(figure.disturbed or is_stalled(figure))
+        if self.settings.iters is None and self.slowest(doubtful):
             return measurement().measure()
         return figure
 
@@ -135,7 +132,7 @@ class Timer:
         """The median of short groups of calls, each after a rest."""
         pace = self.warm_up(work)
         budget = self.settings.seconds
-        count = min(max(int(BURST_SECONDS / pace), 1), self.settings.iters or 10**9)
+        count = min(max(int(BURST_SECONDS / pace), 1), self.settings.most_steps)
         groups = min(max(int(budget / 5 / (count * pace)), 2), BURST_GROUPS)
         self.expect(2 * groups * count * pace)
 
@@ -146,7 +143,7 @@ class Timer:
                 work.step()  # keeps the first launch's delay out of a short group
 
         work.poison()
-        counts = [count] * min(groups, self.settings.iters or groups)
+        counts = [count] * min(groups, self.settings.most_steps)
         spans = self.windows(work.step, counts, rest)
         work.check()
         return make_figure(work, work.rate(median(spans) / count), counts, spans, sum(spans))

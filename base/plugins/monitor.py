@@ -112,11 +112,9 @@ class Monitor:
                 device.card, device.partial = die.card, device.partial or not whole
                 if device.index not in self._guessed:  # a finding must not name another's slot
                     device.uuid = device.uuid or (die.uuid if whole else None)
-                    device.pci, device.serial, device.firmware = (
-                        device.pci or die.pci,
-                        die.serial,
-                        die.firmware,
-                    )
+                    device.pci = device.pci or die.pci
+                    device.serial = die.serial
+                    device.firmware = die.firmware
         return devices
 
     def read(self, device: Device) -> Reading | None:

@@ -14,7 +14,7 @@ from chipmark.base.errors import UsageError, describe, nearest, unknown
 from chipmark.base.plugins.case import Case
 from chipmark.base.plugins.vendor import Vendor
 
-GROUP = "chipmark"
+GROUP = BUILT_IN = "chipmark"
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)
 
@@ -44,7 +44,7 @@ class Registry:
         self.early_torch: list[str] = []  # packages that import torch as they load
         # Built-ins are named here, not in the metadata, so that a bare checkout runs too.
         for module in ("chipmark.cases", "chipmark.vendors", *extra):
-            self._add("chipmark", EntryPoint(module, module, GROUP).load)
+            self._add(BUILT_IN, EntryPoint(module, module, GROUP).load)
         for point in sorted(entry_points(group=GROUP), key=lambda point: point.name):
             self._add(point.dist.name if point.dist else point.name, point.load)
 
@@ -119,10 +119,11 @@ class Registry:
             else:
                 self.owners[key] = package
                 known[name] = item
-                self.problems += [f"plugin {package}: {each}" for each in _misspelt(item, kind)]
+                if package != BUILT_IN:  # a test checks those, which spares every process the time
+                    self.problems += [f"plugin {package}: {each}" for each in misspelt(item, kind)]
 
 
-def _misspelt(item: object, kind: type) -> Iterator[str]:
+def misspelt(item: object, kind: type) -> Iterator[str]:
     """A hook under a slightly wrong name, such as `synchronise`, would silently never be called."""
     hooks = {*dir(kind), *kind.__annotations__}
     own = {name for each in type(item).__mro__ if each not in kind.__mro__ for name in vars(each)}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel, ConfigDict
 
+from chipmark.base.grouping import grouped
 from chipmark.base.results.model import Device, Member
 
 
@@ -38,18 +39,13 @@ Round = list[tuple[Slot, Slot]]  # pairs that run at once
 
 
 def by_host(slots: Iterable[Slot]) -> list[list[Slot]]:
-    hosts: dict[str, list[Slot]] = {}
-    for slot in slots:
-        hosts.setdefault(slot.host, []).append(slot)
-    return list(hosts.values())
+    return grouped(slots, lambda slot: slot.host)
 
 
 def one_per_machine(slots: Iterable[Slot]) -> list[list[Slot]]:
     """Rounds in which no two slots are on one machine."""
-    machines: dict[str, list[Slot]] = {}
-    for slot in slots:
-        machines.setdefault(slot.machine, []).append(slot)
-    return [list(filter(None, turn)) for turn in itertools.zip_longest(*machines.values())]
+    machines = grouped(slots, lambda slot: slot.machine)
+    return [list(filter(None, turn)) for turn in itertools.zip_longest(*machines)]
 
 
 def pairs_in_turn(hosts: Iterable[Sequence[Slot]]) -> list[Round]:

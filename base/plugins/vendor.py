@@ -130,7 +130,7 @@ class Vendor:
             index=index,
             name=facts.name,
             uuid=uuid if uuid.strip("0-") else None,  # zeros stand for none
-            pci=None if None in bus else "{:04x}:{:02x}:{:02x}.0".format(*bus),
+            pci=None if None in bus else machine.format_pci(*bus),
             memory_bytes=facts.total_memory,
             cache_bytes=getattr(facts, "L2_cache_size", None) or None,
             units=getattr(facts, "multi_processor_count", None),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from chipmark.base.diagnosis.comparison import compare_results
 from chipmark.base.diagnosis.findings import judge
 from chipmark.base.errors import UsageError, unknown
-from chipmark.base.files import check_writable, save_text
+from chipmark.base.files import PathLike, check_writable, save_text
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.reports import compare as comparisons
 from chipmark.base.reports import table
@@ -24,7 +23,6 @@ from chipmark.base.results.parts import names_of
 from chipmark.base.settings.hosts import read_hostfile
 from chipmark.base.settings.requirements import read_requirements
 
-PathLike = str | os.PathLike[str]
 Source = Result | PathLike
 
 
@@ -46,10 +44,8 @@ def report(
         text: str = getattr(comparisons, f"as_{form}")(results[0])
     else:
         sources = [each for each in results if not isinstance(each, ComparisonReport)]
-        inputs, form = (
-            _paths([*sources, baseline, require, hostfile]),
-            format_for(format, path, FORMATS),
-        )
+        inputs = _paths([*sources, baseline, require, hostfile])
+        form = format_for(format, path, FORMATS)
         saved_as = path if form == "json" else None
         text = render(judged(sources, baseline, require, hostfile, host, saved_as), form, verbose)
     if path:

@@ -9,6 +9,7 @@ from statistics import fmean, median
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from chipmark.base.grouping import by_key
 from chipmark.base.reports.charts import Accusing
 from chipmark.base.reports.drawing import BLUE, RED, WIDE, Chart, canvas, finish, label
 from chipmark.base.results.model import Result, Round, Row
@@ -20,10 +21,8 @@ TIME_UNITS = ((7200, 3600, "hours"), (300, 60, "minutes"), (0, 1, "seconds"))
 
 
 def burn_in_charts(result: Result, accusing: Accusing) -> Iterator[Chart]:
-    devices: dict[Part, list[Row]] = {}
-    for row in result.results:
-        if len(row.rounds or ()) > 1 and not row.members:
-            devices.setdefault(Part.of(row), []).append(row)
+    repeated = (row for row in result.results if len(row.rounds or ()) > 1 and not row.members)
+    devices = by_key(repeated, Part.of)
     if not devices:
         return
     accused = [part for part, rows in devices.items() if any(map(accusing, rows))][:MAX_DEVICES]

@@ -25,7 +25,7 @@ from chipmark.base.reports.drawing import (
     finish,
     label,
 )
-from chipmark.base.reports.grids import Matrix, link_matrix
+from chipmark.base.reports.grids import Matrix, link_matrix, with_pairs
 from chipmark.base.reports.sweeps import Sweep, Values, sweeps
 from chipmark.base.results.model import Finding, Result, Row
 from chipmark.base.results.parts import place_name
@@ -92,11 +92,7 @@ def across_devices(summaries: list[Summary], accusing: Accusing) -> Iterator[Cha
 
 
 def link_maps(result: Result, accusing: Accusing) -> Iterator[Chart]:
-    cases: dict[str, list[Row]] = {}
-    for row in result.results:
-        if row.pairs:
-            cases.setdefault(row.case, []).append(row)
-    for rows in cases.values():
+    for rows in with_pairs(result):
         rows.sort(key=lambda row: (not accusing(row), row.speed(row.value or 0)))
         matrices = [link_matrix(row) for row in rows[:MAX_MAPS]]
         top = max((value or 0 for each in matrices for value in each.cells.values()), default=0)

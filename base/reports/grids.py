@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from chipmark.base.grouping import grouped
 from chipmark.base.reports.sweeps import Sweep, sweeps
 from chipmark.base.results.grid import Grid
 from chipmark.base.results.model import Result, Row
@@ -57,13 +58,14 @@ def link_matrix(row: Row) -> Matrix:
     return Matrix(title, f"{row.unit}{' one way' * one_way}", names, cells, ends)
 
 
+def with_pairs(result: Result) -> list[list[Row]]:
+    """By case."""
+    return grouped((row for row in result.results if row.pairs), lambda row: row.case)
+
+
 def grids(result: Result) -> Iterator[Grid]:
     """Those that are small enough to read as text."""
-    linked: dict[str, list[Row]] = {}
-    for row in result.results:
-        if row.pairs:
-            linked.setdefault(row.case, []).append(row)
-    for rows in linked.values():
+    for rows in with_pairs(result):
         for matrix in map(link_matrix, rows if len(rows) <= MAX_MATRICES else []):
             if matrix.cells and len(matrix.names) <= MAX_SIDE:
                 yield _matrix_grid(matrix)

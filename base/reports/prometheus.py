@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from chipmark.base.results.changes import changes
 from chipmark.base.results.headings import sick_hosts
 from chipmark.base.results.model import Result, Row
-from chipmark.base.results.parts import Part, ends_of, hosts_of
+from chipmark.base.results.parts import Part, hosts_of, links_of
 from chipmark.base.settings import units
 from chipmark.base.text import printable
 
@@ -78,9 +78,7 @@ def as_prometheus(result: Result) -> str:
 def _add_health(metrics: _Metrics, result: Result) -> None:
     sick = sick_hosts(result)
     kinds = Counter(
-        (Part(place.host, place.device, place.uuid), finding.kind)
-        for finding in result.findings
-        for place in finding.places
+        (Part.of(place), finding.kind) for finding in result.findings for place in finding.places
     )
     for (part, kind), count in kinds.items():
         metrics.add("findings", count, part, kind=kind)
@@ -108,17 +106,12 @@ def _add_figures(metrics: _Metrics, row: Row) -> None:
     for field, (name, scale) in SENSORS.items():
         if level := getattr(row.telemetry, field, None):
             metrics.add(name, level.mean * scale, part, case=row.case)
-    ends = ends_of(row)
-    for pair in row.pairs or []:
+    for pair, source, destination in links_of(row):
         base = units.in_base_unit(pair.headline.unit) if pair.headline else None
-        if (
-            pair.headline
-            and base
-            and base[0] == "bytes_per_second"
-            and {pair.source, pair.destination} <= ends.keys()
-        ):
-            to = ends[pair.destination]
-            labels = {"case": row.case, "to_host": to.host, "to_device": to.device}
-            metrics.add(
-                f"link_{base[0]}", pair.headline.value * base[1], ends[pair.source], **labels
-            )
+        if pair.headline and base and base[0] == "bytes_per_second":
+            labels = {
+                "case": row.case,
+                "to_host": destination.host,
+                "to_device": destination.device,
+            }
+            metrics.add(f"link_{base[0]}", pair.headline.value * base[1], source, **labels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from chipmark.base.grouping import by_key
 from chipmark.base.results.model import Result, Row
 from chipmark.base.results.parts import place_name
 from chipmark.base.results.summary import summarise
@@ -39,11 +40,9 @@ class Sweep:
         return len(self.axes) <= 2 and len(self.curves()) <= MAX_CURVES
 
     def curves(self) -> dict[str, list[Values]]:
-        curves: dict[str, list[Values]] = {}
-        for point in self.points:
-            name = " ".join(str(point[axis]) for axis in self.axes[:-1]) or self.unit
-            curves.setdefault(name, []).append(point)
-        return curves
+        return by_key(
+            self.points, lambda p: " ".join(str(p[a]) for a in self.axes[:-1]) or self.unit
+        )
 
     def best(self) -> list[Values]:
         return sorted(self.points, key=lambda p: -self.row.speed(p[self.figure]))[:BEST_SHOWN]

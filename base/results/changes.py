@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from chipmark.base.results.model import Host, Result
-from chipmark.base.results.parts import Part, ends_of, some
+from chipmark.base.results.parts import devices_of, some
 
 RAISED_LIMIT = 1.02  # of the default
 # Of the recorded variables, these say where a run is, and do not change what it measures.
@@ -65,9 +65,7 @@ def _raised_limits(result: Result) -> Iterator[str]:
 
 
 def _some_devices(result: Result) -> Iterator[str]:
-    measured = {Part.of(row) for row in result.results if row.device is not None}
-    measured |= {end for row in result.results for end in ends_of(row).values()}
-    measured = {part for part in measured if result.ticket in (None, part.host)}
+    measured = [part for part in devices_of(result.results) if result.ticket in (None, part.host)]
     present = sum(
         max(len(host.devices), (host.cards_on_bus or 0) * is_masked(host)) for host in result.hosts
     )

@@ -3,7 +3,6 @@
 import gc
 import gzip
 import io
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from chipmark.base.errors import UsageError
-from chipmark.base.files import decode, read_bytes, read_within, write_whole
+from chipmark.base.files import PathLike, decode, read_bytes, read_within, write_whole
 from chipmark.base.results.model import FORMAT, Result, Row
 
 MAX_BYTES = 1 << 30
@@ -30,7 +29,7 @@ def save(result: Result, path: Path, rows: Sequence[bytes] | None = None) -> Non
     write_whole(path, head, b',"results":[', *listed, b"]}")
 
 
-def load(path: str | os.PathLike[str]) -> Result:
+def load(path: PathLike) -> Result:
     """Open a result file. Raises UsageError, with the cause, if it is not a whole one."""
     with rare_collections():
         return _load(path)
@@ -47,7 +46,7 @@ def rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def _load(path: str | os.PathLike[str]) -> Result:
+def _load(path: PathLike) -> Result:
     try:
         data = from_json(decode(_unpacked(Path(path))))
     except (ValueError, OSError, EOFError, zlib.error) as error:

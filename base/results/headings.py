@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from chipmark.base.results.model import FAULTS, Finding, Result
-from chipmark.base.results.parts import Part, counted, ends_of, present, some
+from chipmark.base.results.parts import counted, devices_of, present, some
 
 
 def heading(result: Result) -> list[str]:
@@ -73,9 +73,7 @@ def _attention(result: Result, sick: dict[str, list[Finding]]) -> str:
 
 def _covered(result: Result) -> str:
     sound = [row for row in result.results if row.status == "ok"]
-    devices = {Part.of(row) for row in sound if row.device is not None}
-    devices |= {end for row in sound for end in ends_of(row).values()}
-    where = counted(sum(result.ticket in (None, part.host) for part in devices), "device")
+    where = counted(sum(result.ticket in (None, part.host) for part in devices_of(sound)), "device")
     where += f" of {len(result.hosts):,} hosts" * (len(result.hosts) > 1)
     held = present(
         result.requirements and f"meets {counted(len(result.requirements), 'requirement')}",

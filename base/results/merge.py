@@ -42,21 +42,16 @@ def merge(results: Iterable[Result]) -> Result:
             host.file = host.file or (run.path and str(Path(run.path).absolute()))
             hosts[host.name] = _updated(hosts.get(host.name), host, run)
             cut_short.pop(host.name, None)
-        for name in (
-            []
-            if run.complete
-            else [h.name for h in run.hosts] or run.asked_hosts or [str(run.path)]
-        ):
-            cut_short[name] = _cut_short(name, run)
+        if not run.complete:
+            for name in [host.name for host in run.hosts] or run.asked_hosts or [str(run.path)]:
+                cut_short[name] = _cut_short(name, run)
 
     parts = Parts(hosts.values())
     kept = [row for row in rows.values() if _still_holds(row, parts)]
     order = {case: index for index, case in enumerate(dict.fromkeys(row.case for row in kept))}
     merged = _described(runs)
-    merged.hosts, merged.results = (
-        list(hosts.values()),
-        sorted(kept, key=lambda row: order[row.case]),
-    )
+    merged.hosts = list(hosts.values())
+    merged.results = sorted(kept, key=lambda row: order[row.case])
     merged.findings += cut_short.values()
     if repeated:
         text = f"{some(repeated)} ran a case in several files, and the latest run counts"

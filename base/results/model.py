@@ -7,11 +7,10 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from chipmark.base.results.counters import Counters
-from chipmark.base.results.record import Record
-from chipmark.base.results.sensors import Telemetry
+from chipmark.base.results.record import Record, share_field_names
+from chipmark.base.results.sensors import Level, Telemetry
 
 FORMAT = 1
-_SOME_FIELDS: set[str] = set()
 
 Status = Literal["ok", "skipped", "wrong", "timeout", "error"]
 FAULTS = ("wrong", "timeout", "error")
@@ -245,15 +244,15 @@ class Row(Outcome):
     expected: dict[str, float] = Field(default_factory=dict)
 
     def compact(self) -> Row:
-        """pydantic's note of which fields were given takes a third of a fleet's memory."""
-        records: list[object] = [self, self.declared, self.fingerprint, *self.figures.values()]
+        records: list[Record] = [self, self.declared, *self.figures.values()]
         for pair in self.pairs or ():
             records += [pair, *pair.figures.values()]
+        if self.fingerprint:
+            records.append(self.fingerprint)
         if self.telemetry:
-            records += [self.telemetry, *vars(self.telemetry).values()]
-        for record in records:
-            if hasattr(record, "__pydantic_fields_set__"):
-                object.__setattr__(record, "__pydantic_fields_set__", _SOME_FIELDS)
+            levels = (each for each in vars(self.telemetry).values() if type(each) is Level)
+            records += [self.telemetry, *levels]
+        share_field_names(records)
         return self
 
     @property

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from chipmark.base.results.model import Device, Host, Member, Row
+from chipmark.base.results.model import Device, Host, Member, Pair, Place, Row
 
 
 class Part(NamedTuple):
@@ -17,7 +17,7 @@ class Part(NamedTuple):
     uuid: str | None = None
 
     @classmethod
-    def of(cls, place: Row | Member) -> Part:
+    def of(cls, place: Row | Member | Place) -> Part:
         return cls(place.host or "", place.device, place.uuid)
 
     def __str__(self) -> str:
@@ -76,6 +76,23 @@ def place_name(row: Row) -> str:
 def ends_of(row: Row) -> dict[int, Part]:
     """A group's devices, by rank."""
     return {member.rank: Part.of(member) for member in row.members or []}
+
+
+def parts_of(row: Row) -> list[Part]:
+    """A group's devices, or else the row's own device or host."""
+    return list(map(Part.of, row.members)) if row.members else [Part.of(row)]
+
+
+def devices_of(rows: Iterable[Row]) -> set[Part]:
+    return {part for row in rows for part in parts_of(row) if part.device is not None}
+
+
+def links_of(row: Row) -> Iterator[tuple[Pair, Part, Part]]:
+    """Each pair, with its source and its destination."""
+    ends = ends_of(row)
+    for pair in row.pairs or ():
+        if pair.source in ends and pair.destination in ends:
+            yield pair, ends[pair.source], ends[pair.destination]
 
 
 def hosts_of(row: Row) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from chipmark.base.results.changes import changes
 from chipmark.base.results.model import Figure, Finding, Pair, Result, Row
-from chipmark.base.results.parts import Part, Parts, ends_of, hosts_of
+from chipmark.base.results.parts import Part, Parts, hosts_of, links_of
 
 WHO = ["case", "host", "rank", "device", "uuid"]
 WHAT = ["status", "value", "unit", "label", "percent_of_peak", "approximate", "spread", "quick"]
@@ -43,11 +43,9 @@ def records(result: Result) -> Iterator[dict[str, Any]]:
         }
         for name, value in row.named_points.items():
             yield shared | {"line": "point", "point": name, "status": row.status, "value": value}
-        ends, by_part = ends_of(row), _by_part(findings)
-        for pair in row.pairs or []:
-            if pair.source in ends and pair.destination in ends:
-                link = _link(pair, ends[pair.source], ends[pair.destination], by_part)
-                yield _figures(row, pair.figures) | shared | link
+        by_part = _by_part(findings)
+        for pair, source, destination in links_of(row):
+            yield _figures(row, pair.figures) | shared | _link(pair, source, destination, by_part)
 
 
 def _figures(row: Row, figures: dict[str, Figure]) -> dict[str, Any]:
@@ -60,7 +58,7 @@ def _by_part(findings: list[Finding]) -> dict[Part, list[Finding]]:
     known: dict[Part, list[Finding]] = {}
     for finding in findings:
         for place in finding.places:
-            known.setdefault(Part(place.host, place.device, place.uuid), []).append(finding)
+            known.setdefault(Part.of(place), []).append(finding)
     return known
 
 
@@ -72,7 +70,7 @@ def _link(
         each.message
         for end in ends
         for each in by_part.get(end, ())
-        if len(each.places) != 2 or all(Part(p.host, p.device, p.uuid) in ends for p in each.places)
+        if len(each.places) != 2 or ends.issuperset(map(Part.of, each.places))
     }
     return {
         **source._asdict(),
@@ -91,7 +89,7 @@ def findings_by_row(result: Result) -> Callable[[Row], list[Finding]]:
     """A look-up of the findings that concern a row."""
     known: dict[tuple[str, Part], list[Finding]] = {}
     for finding in result.findings:
-        parts = {Part(each.host, each.device, each.uuid) for each in finding.places}
+        parts = set(map(Part.of, finding.places))
         for case in finding.cases:
             for part in parts | {Part(each.host) for each in parts}:
                 known.setdefault((case, part), []).append(finding)

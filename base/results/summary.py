@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from chipmark.base.grouping import by_key
 from chipmark.base.results.model import Figure, Result, Row
 from chipmark.base.results.parts import Parts
 
@@ -75,9 +76,6 @@ class Summary:
 
 def summarise(result: Result) -> list[Summary]:
     parts = Parts(result.hosts)
-    groups: dict[tuple[str, str, str, str], list[Row]] = {}
-    for row in result.results:
-        if row.status == "ok" and row.value is not None:
-            key = (row.case, parts.chip(row), row.unit or "", row.label or "")
-            groups.setdefault(key, []).append(row)
+    sound = (row for row in result.results if row.status == "ok" and row.value is not None)
+    groups = by_key(sound, lambda row: (row.case, parts.chip(row), row.unit or "", row.label or ""))
     return [Summary(*key, rows) for key, rows in groups.items()]

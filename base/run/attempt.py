@@ -63,8 +63,8 @@ class Attempt:
             self._troubled_since = now
         if self._troubled_since is not None:
             return now > self._troubled_since + AFTERMATH_SECONDS
-        for worker in [] if self.timeout else waiting:
-            if status := self._status(worker):
+        for worker in waiting:
+            if not self.timeout and (status := self._status(worker)):
                 work_ends = worker.status_time + status.seconds_left
                 self.deadline = max(self.deadline, work_ends + ALLOWANCE_SECONDS)
         return now > self.deadline and not (held and self.ready_since is not None)

@@ -13,7 +13,7 @@ from typing import Any
 
 from chipmark.base.diagnosis.baseline import Baseline
 from chipmark.base.errors import RunStopped
-from chipmark.base.files import check_writable
+from chipmark.base.files import PathLike, check_writable
 from chipmark.base.plugins.old_rows import with_declarations
 from chipmark.base.plugins.registry import Registry
 from chipmark.base.results.files import load, rare_collections
@@ -31,8 +31,6 @@ from chipmark.base.run.workers import Workers
 from chipmark.base.settings.env import split_commas
 from chipmark.base.settings.launcher import Launcher, find_launcher
 from chipmark.base.version import version
-
-PathLike = str | os.PathLike[str]
 
 
 def run(

@@ -6,6 +6,7 @@ which is never sent, so only those who know the secret can connect.
 
 from __future__ import annotations
 
+import itertools
 import resource
 import secrets
 import time
@@ -114,10 +115,9 @@ def connect(
     while clock.read() < deadline:
         tick()
         # A name may not resolve yet, as while a Kubernetes pod starts.
-        for address in (
-            [] if sockets else (a for name in invitation.addresses for a in resolve(name))
-        ):
-            for port in invitation.ports:
+        if not sockets:
+            addresses = (each for name in invitation.addresses for each in resolve(name))
+            for address, port in itertools.product(addresses, invitation.ports):
                 sockets[address, port] = _dial(context, address, port, invitation.secret)
                 poller.register(sockets[address, port], zmq.POLLOUT)
         time.sleep(0.01 if sockets else 0.5)

@@ -68,9 +68,7 @@ def fan_out(
     except Exception as error:
         for agent in tickets:
             if agent.deadline is None:
-                agent.start_problem, agent.deadline = (
-                    f"was not reached by ssh ({describe(error)})",
-                    0,
-                )
+                agent.start_problem = f"was not reached by ssh ({describe(error)})"
+                agent.deadline = 0
     finally:
         task_terminate()

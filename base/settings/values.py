@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from chipmark.base.errors import UsageError, unknown
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+MAX_COUNT = 10**9
 UNSET = ("", "~", "null", "none")
 
 
@@ -73,7 +74,7 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**9)]
+Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=MAX_COUNT)]
 Whole = Annotated[int, BeforeValidator(parse_count), Field(ge=0)]
 Share = Annotated[float, BeforeValidator(parse_fraction), Field(gt=0, lt=1)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=4, le=1 << 50)]
@@ -99,7 +100,9 @@ class Settings(Strict):
     """What every case takes. A case subclasses this to add keys or change defaults."""
 
     iters: Annotated[Count | None, Field(description="time exactly this many steps")] = None
-    warmup: Annotated[Whole, Field(le=10**9, description="untimed steps before the timed ones")] = 1
+    warmup: Annotated[
+        Whole, Field(le=MAX_COUNT, description="untimed steps before the timed ones")
+    ] = 1
     seconds: Annotated[Seconds, Field(description="how long the headline is timed")] = 2.5
     timeout: Annotated[
         Seconds | None, Field(description="seconds before a part counts as hung")
@@ -111,6 +114,11 @@ class Settings(Strict):
         BeforeValidator(lower_case),
         Field(description="`step` or `window`: which outputs are compared bit for bit"),
     ] = "window"
+
+    @property
+    def most_steps(self) -> int:
+        """No loop of a measurement may be longer than `iters`."""
+        return self.iters or MAX_COUNT
 
 
 class GroupSettings(Settings):

@@ -35,4 +35,4 @@ def _properties(folder: Path) -> dict[str, int]:
 def _address(node: dict[str, int]) -> str | None:
     if not (place := node.get("location_id")):  # a processor, or a GPU that the job may not see
         return None
-    return f"{node.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
+    return machine.format_pci(node.get("domain", 0), place >> 8, place >> 3 & 31, place & 7)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, byref, c_char, c_int, c_uint, c_ulonglong
 from typing import Any
 
+from chipmark.base.machine import format_pci
 from chipmark.base.plugins import native
 from chipmark.base.plugins.monitor import Die, Monitor
 from chipmark.base.results.sensors import Reading
@@ -59,18 +60,14 @@ class Dcmi(Monitor):
                 if native.succeeds(library, "dcmi_get_device_logic_id", byref(logical), card, chip):
                     self._places[key := str(logical.value)] = (card, chip)
                     pci = self._get(key, "pcie_info_v2", _Pcie)
-                    address = (
-                        pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.function}"
-                    )
+                    address = pci and format_pci(pci.domain, pci.bus, pci.device, pci.function)
                     dies[key] = Die(pci=address, card=f"card {card}" if chips.value > 1 else None)
         super().__init__({key: dies[key] for key in sorted(dies, key=int)})
 
     def readings(self, key: str) -> dict[str, Reading]:
         power, hbm = self._get(key, "power_info", c_int), self._get(key, "hbm_info", _Hbm)
-        clock, heat = (
-            self._get(key, "frequency", c_uint, AICORE_CLOCK),
-            self._get(key, "temperature", c_int),
-        )
+        clock = self._get(key, "frequency", c_uint, AICORE_CLOCK)
+        heat = self._get(key, "temperature", c_int)
         reading = Reading(
             clock_mhz=clock.value if clock else None,
             power_w=power.value / 10 if power else None,
@@ -82,16 +79,11 @@ class Dcmi(Monitor):
 
     def errors(self, key: str) -> dict[str, int]:
         ecc = self._get(key, "ecc_info", _Ecc, HBM)
-        return (
-            {"ecc_corrected": ecc.single, "ecc_uncorrected": ecc.double}
-            if ecc and ecc.enabled
-            else {}
-        )
+        if not (ecc and ecc.enabled):
+            return {}
+        return {"ecc_corrected": ecc.single, "ecc_uncorrected": ecc.double}
 
     def _get(self, key: str, what: str, kind: Any, *options: int) -> Any:
         answer, function = kind(), f"dcmi_get_device_{what}"
-        return (
-            answer
-            if native.succeeds(self._library, function, *self._places[key], *options, byref(answer))
-            else None
-        )
+        arguments = (*self._places[key], *options, byref(answer))
+        return answer if native.succeeds(self._library, function, *arguments) else None

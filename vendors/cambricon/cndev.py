@@ -5,6 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, byref, c_char, c_int32, c_int64, c_uint16, c_uint32, c_uint64
 from typing import Any
 
+from chipmark.base.machine import format_pci
 from chipmark.base.plugins import native
 from chipmark.base.plugins.monitor import Die, Monitor
 from chipmark.base.results.sensors import Reading
@@ -52,22 +53,19 @@ class _Memory(Structure):
 class Cndev(Monitor):
     def __init__(self) -> None:
         self._library = library = native.load(["libcndev.so"])
-        count = native.succeeds(library, "cndevInit", 0) and self._get(
-            "DeviceCount", _Count(VERSION)
-        )
+        started = native.succeeds(library, "cndevInit", 0)
+        count = started and self._get("DeviceCount", _Count(VERSION))
         self._handles: dict[str, int] = {}
         dies = {}
         for index in range(count.number if count else 0):
             handle = c_int32()
             if native.succeeds(library, "cndevGetDeviceHandleByIndex", index, byref(handle)):
                 self._handles[str(index)] = handle.value
-                uuid, pci = (
-                    self._get("UUID", _Uuid(VERSION), handle),
-                    self._get("PCIeInfoV2", _Pcie(), handle),
-                )
+                uuid = self._get("UUID", _Uuid(VERSION), handle)
+                pci = self._get("PCIeInfoV2", _Pcie(), handle)
                 dies[str(index)] = Die(
                     uuid=uuid and f"MLU-{uuid.text.decode(errors='replace')}",
-                    pci=pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.function}",
+                    pci=pci and format_pci(pci.domain, pci.bus, pci.device, pci.function),
                 )
         super().__init__(dies)
 
@@ -84,8 +82,5 @@ class Cndev(Monitor):
         return {key: reading}
 
     def _get(self, what: str, answer: Structure, *device: object) -> Any:
-        return (
-            answer
-            if native.succeeds(self._library, f"cndevGet{what}", byref(answer), *device)
-            else None
-        )
+        found = native.succeeds(self._library, f"cndevGet{what}", byref(answer), *device)
+        return answer if found else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from chipmark.base.machine import format_pci
 from chipmark.base.plugins.monitor import Die, Monitor, answer, known
 from chipmark.base.plugins.nvml import watts
 from chipmark.base.results.sensors import Reading
@@ -33,7 +34,7 @@ class Mtml(Monitor):
         pci = mtml.mtmlDeviceGetPciInfo(handle)
         return Die(
             uuid=mtml.mtmlDeviceGetUUID(handle),
-            pci=f"{pci.segment:04x}:{pci.bus:02x}:{pci.device:02x}.0",
+            pci=format_pci(pci.segment, pci.bus, pci.device),
             serial=known(answer(lambda: mtml.mtmlDeviceGetSerialNumber(handle))),
             firmware=known(answer(lambda: mtml.mtmlDeviceGetVbiosVersion(handle))),
         )

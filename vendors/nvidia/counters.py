@@ -35,29 +35,8 @@ LINK_FIELDS = {
 }
 ALL_LINKS_FIELDS = {"link_replays": [52], "link_recoveries": [59], "link_crc_errors": [38, 45]}
 XID_EVENTS = 0x8
-HARDWARE_XIDS = {
-    48,
-    56,
-    57,
-    58,
-    62,
-    63,
-    64,
-    65,
-    68,
-    69,
-    73,
-    74,
-    79,
-    80,
-    81,
-    92,
-    95,
-    119,
-    120,
-    140,
-    143,
-}
+HARDWARE_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 95}
+HARDWARE_XIDS |= {119, 120, 140, 143}
 MAX_EVENTS = 1000  # in one reading
 
 

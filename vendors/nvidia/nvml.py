@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from chipmark.base.machine import belongs_to_this_run, pci_address
+from chipmark.base.machine import belongs_to_this_run, format_pci, pci_address
 from chipmark.base.plugins.nvml import query, read_sensors, watts
 from chipmark.base.results.model import Device
 from chipmark.base.results.sensors import Reading
@@ -124,8 +124,7 @@ def _add_links(device: Device, handle: Any) -> None:
         return
     remotes = (ask("DeviceGetNvLinkRemotePciInfo", handle, link) for link in active)
     addresses = [
-        remote and f"{remote.domain:04x}:{remote.bus:02x}:{remote.device:02x}.0"
-        for remote in remotes
+        remote and format_pci(remote.domain, remote.bus, remote.device) for remote in remotes
     ]
     # A virtual machine may hide what the links lead to.
     if all(address and not address.endswith("ff:ff.0") for address in addresses):
