@@ -46,6 +46,7 @@ def report(
     if out:
         check_writable(out, filter(None, [*files, baseline, require, hostfile]))
     result = api.judged(files, baseline, require, hostfile, host, out if form == "json" else None)
+    gc.freeze()  # or Python would scan it as it ends
     if out:
         save_text(out, api.render(result, form, verbose))
     elif form == "table":

@@ -162,6 +162,8 @@ def _fading(group: list[Row]) -> Iterator[Evidence]:
     rows = [
         row for row in group if not (row.quick or row.members or row.disturbed or _has_trend(row))
     ]
+    if all(min(row.samples) >= (1 - FADING) * max(row.samples) for row in rows if row.samples):
+        return  # which spares a healthy fleet the rest
     fades = [_fade(row, row) for row in rows]
     usual = sorted(fades)[(len(fades) - 1) // 2] if len(fades) > 1 else None
     for row, lost in zip(rows, fades, strict=True):

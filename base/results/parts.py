@@ -41,7 +41,7 @@ class Parts:
 
     def device(self, place: Row | Member | Part) -> Device | None:
         """For a group's row, its first member's."""
-        if isinstance(place, Row) and place.members:
+        if type(place) is Row and place.members:  # isinstance is slow for a pydantic model
             place = place.members[0]
         return self._devices.get((place.host, place.device, place.uuid))
 
