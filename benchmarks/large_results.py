@@ -38,7 +38,7 @@ def write_jobs(count: int, folder: Path) -> None:
     fleet.result.results = [row for row in fleet.result.results if row.members] + [
         row.model_copy(update=dict(member)) for row in real for member in fleet.members[0]
     ]
-    text = fleet.result.model_dump_json(exclude_none=True)
+    text = fleet.result.model_dump_json()
     for number in range(count):
         (folder / f"node{number}.json").write_text(text.replace("node0", f"node{number}"))
 

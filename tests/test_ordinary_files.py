@@ -120,3 +120,18 @@ def test_a_setup_script_and_an_env_file_near_their_limits(cli):
     arguments = "run computation-FP32 --vendor sim --env env.yaml --set iters=1 --hosts localhost"
     done = cli(*arguments.split(), env=variables)
     assert done.code == 0, done.err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```yaml\nvendor: cpu\n```", "line 1: .*remove the lines with ```"),
+        ("vendor:\xa0cpu\nranks: 2", "line 2: .*no-break space"),
+        ("run: [*-BF16]", "line 1: .*quote a pattern"),
+        ("chips: {Acme: {fp32: '19,5'}}", "fp32 is '19,5': expected a plain number"),
+    ],
+)
+def test_text_pasted_into_an_env_file_is_refused_with_its_cause(text, cause):
+    Path("e.yaml").write_text(text, encoding="utf-8")
+    with pytest.raises(UsageError, match=cause):
+        make_plan(Registry(), env="e.yaml")

@@ -25,10 +25,11 @@ MEANINGS: dict[str, tuple[Kind, str]] = {
 
 
 def failures(result: Result, hardware: Hardware) -> Iterator[Evidence]:
+    skipped = {row.case for row in result.results if row.status == "skipped"}
     ran = Counter(
         (row.case, hardware.model(row))
         for row in result.results
-        if row.status == "ok" and not row.members
+        if row.case in skipped and row.status == "ok" and not row.members
     )
     for row in result.results:
         if any(pair.status in MEANINGS for pair in row.pairs or ()):

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from chipmark.base.diagnosis.evidence import MIN_PEERS, WRONG_CAUSE, Evidence
 from chipmark.base.diagnosis.hardware import Hardware
+from chipmark.base.grouping import grouped
 from chipmark.base.results.model import Row
 from chipmark.base.results.parts import Part, counted, some
 from chipmark.base.settings.values import Settings
@@ -54,22 +55,25 @@ def _disagreements(
     rows: Iterable[Row], hardware: Hardware
 ) -> Iterator[tuple[list[Row], list[Row]]]:
     """Of each group that should agree and does not: the most that agree, and the others."""
-    groups: dict[Hashable, dict[str, list[Row]]] = {}
-    for row in rows:
-        if row.status == "ok" and row.fingerprint and not row.members:
-            by_digest = groups.setdefault(_deciding(row, hardware), {})
-            by_digest.setdefault(row.fingerprint.digest, []).append(row)
-    for by_digest in groups.values():
-        usual, *others = sorted(by_digest.values(), key=len, reverse=True)
-        if others:
-            yield usual, [row for each in others for row in each]
+    marked = (row for row in rows if row.status == "ok" and row.fingerprint and not row.members)
+    for of_case in grouped(marked, lambda row: row.case):
+        if len(set(map(_digest, of_case))) == 1:
+            continue
+        for alike in grouped(of_case, lambda row: _deciding(row, hardware)):
+            usual, *others = sorted(grouped(alike, _digest), key=len, reverse=True)
+            if others:
+                yield usual, [row for each in others for row in each]
+
+
+def _digest(row: Row) -> str | None:
+    return row.fingerprint.digest if row.fingerprint else None
 
 
 def _deciding(row: Row, hardware: Hardware) -> Hashable:
     """All that may change the bits of a healthy device's output."""
     device, host = hardware.device(row), hardware.hosts.get(row.host or "")
     sizes = [each for each in row.settings.items() if each[0] not in _SHARED_KEYS]
-    kernel = (row.case, row.method, row.kernel, row.label, repr(sizes), row.settings.get("seed"))
+    kernel = (row.method, row.kernel, row.label, repr(sizes), row.settings.get("seed"))
     software = host and repr(host.software)
     return kernel, hardware.model(row), device and (device.units, device.cache_bytes), software
 
@@ -84,9 +88,8 @@ def _is_decided(usual: list[Row], odd: list[Row]) -> bool:
 
 
 def _reason(row: Row, others: list[Row]) -> str:
-    mine, theirs = (each.fingerprint and each.fingerprint.digest for each in (row, others[0]))
     return (
         f"with seed {row.settings.get('seed')} its output differs from that of "
         f"{counted(len(others), 'identical device')}, the same way in every step "
-        f"(fingerprint {mine}, not {theirs})"
+        f"(fingerprint {_digest(row)}, not {_digest(others[0])})"
     )

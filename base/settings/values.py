@@ -162,6 +162,8 @@ def validated(model: type[Model], values: Any, where: str) -> Model:
     if problem["type"] == "extra_forbidden":
         raise unknown("key", key, model.model_fields, where)
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if problem["type"] == "float_parsing":
+        message = "expected a plain number with no comma or unit, such as 1248.5"
     if problem["type"] == "missing":
         raise UsageError(f"{where}: {key} is missing")
     raise UsageError(f"{where}: {key or 'value'} is {str(problem['input'])[:60]!r}: {message}")

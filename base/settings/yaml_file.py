@@ -17,6 +17,13 @@ MAX_VALUES = 20_000  # after aliases are expanded
 
 # libyaml takes a tab wherever YAML allows one. PyYAML's own parser takes none.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+# The likely cause of a syntax error, by what stands in its line or in the one above.
+HINTS = {
+    r"^ *\t": "indent with spaces, not with a TAB",
+    r"^```": "remove the lines with ```",
+    "\xa0": "replace the no-break space with a plain one",
+    r"(^|[\s\[,])\*": "quote a pattern that starts with *",
+}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -26,14 +33,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         _check_limits(data, path)
         root = yaml.compose(data, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = " (quote a pattern that starts with *)" if "alias" in str(error) else ""
         at = error.problem_mark.line if error.problem_mark else 0
-        hint += " (indent with spaces, not with a TAB)" * bool(
-            re.match(r" *\t", "".join(data.split("\n")[at : at + 1]))
-        )
-        problem = error.problem
-        raise UsageError(f"{path}: {line}{problem}{hint}") from None
+        near = "\n".join(data.split("\n")[max(at - 1, 0) : at + 1])
+        hints = (f" ({hint})" for pattern, hint in HINTS.items() if re.search(pattern, near, re.M))
+        raise UsageError(f"{path}: line {at + 1}: {error.problem}{next(hints, '')}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path}: not text: it holds a control character") from None
     values = _Converter(path).convert(root, 0) if root else ""
