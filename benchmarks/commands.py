@@ -39,7 +39,7 @@ def soak(folder: str, targets: Targets) -> None:
     run = psutil.Popen(command, stdout=subprocess.DEVNULL)
     memory = []
     while time.sleep(30) or run.poll() is None:
-        memory.append(sum(each.memory_info().rss for each in [run, *run.children()]))
+        memory.append(sum(each.memory_info().rss for each in [run, *run.children(recursive=True)]))
     targets.limit("soak: exit status", run.wait(), 0, "")
     targets.ratio("soak: last memory / first", memory[-1], memory[0], 0.95, 1.05)
     targets.limit("soak: result file", out.stat().st_size / 1024, 20, "KiB")

@@ -134,7 +134,8 @@ def _accuse(culprit: tuple[Part, ...], slow: list[Cell]) -> Evidence | None:
     is_baseline = reference.startswith(BASELINE)
     what = f"the {reference}" if is_baseline else reference
     what += f", {typical.wiring.topology}" if reference == PEERS else ""
-    text = f"{row.case}{way} is {gap(row, typical.value, typical.expected, what)}"
+    name = f"one-way {row.case}" if "one_way" in typical.pair.figures else row.case
+    text = f"{name}{way} is {gap(row, typical.value, typical.expected, what)}"
     confirmed = "again" in typical.pair.figures or typical.is_long
     text += "; confirmed by a second run" if confirmed else UNCONFIRMED
     return Evidence(

@@ -31,9 +31,8 @@ class Sweep:
         self.is_numeric = all(isinstance(p[self.x_axis], int | float) for p in self.points)
         if self.is_numeric:
             self.points.sort(key=lambda point: point[self.x_axis])
-        self.title = (
-            f"{row.case} on {place_name(row)}: {self.figure.replace('_', ' ')}, {self.unit}"
-        )
+        name = "" if self.figure == "value" else f"{self.figure.replace('_', ' ')}, "
+        self.title = f"{row.case} on {place_name(row)}: {name}{self.unit}"
 
     @property
     def is_curves(self) -> bool:
@@ -62,7 +61,8 @@ class Sweep:
         if self.in_bytes and self.is_numeric:
             return format_size(x)
         text = f"{x:.10g}" if isinstance(x, float) else x
-        return f"{text} {self.row.declared.axes[self.x_axis]}".strip()
+        unit = self.row.declared.axes[self.x_axis]
+        return str(text) if unit in ("", self.x_axis) else f"{text} {unit}"
 
 
 def sweeps(result: Result) -> Iterator[Sweep]:
