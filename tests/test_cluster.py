@@ -98,16 +98,8 @@ def test_an_uneven_link_shows_both_directions_and_follows_the_slower(cli):
 
 
 def test_of_four_hosts_the_one_with_a_slower_link_is_named(cli):
-    flags = (
-        "--hosts",
-        "node1,node2,node3,node4",
-        "--set",
-        "seconds=0.4",
-        "--set",
-        "backend=gloo",
-        "--set",
-        "tolerance=30%",
-    )
+    settings = ("seconds=0.25", "size=256KiB", "backend=gloo", "tolerance=30%")
+    flags = ("--hosts", "node[1-4]", *(f"--set={each}" for each in settings))
     done = cli(
         "run",
         P2P,
