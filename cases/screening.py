@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -101,7 +101,8 @@ def pick_kernels(
     for entry in stored:
         with optional_kernel(bench, f"the {entry.origin} tuning entry"):
             for part, kernels in parts.items():
-                if name := entry.choice.get(part):
+                if part in entry.choice:
+                    name = entry.choice[part]
                     with blaming_device(name == next(iter(kernels)), f"{part}: "):
                         run_checked(kernels[name]())
             if set(parts) <= set(entry.choice):
@@ -111,16 +112,11 @@ def pick_kernels(
         rates: dict[str, float] = {}
         for index, (name, make) in enumerate(kernels.items()):
             risk = bench.supervisor.compiling() if name.startswith("triton") else nullcontext()
-            try:
-                with risk, blaming_device(index == 0, f"{part}: "):
+            blame = blaming_device(index == 0, f"{part}: ")
+            with optional_kernel(bench, name), suppress(Skipped), blame:
+                with risk:
                     work = run_checked(make())
                 rates[name] = quick_rate(bench, work) if brief > 1 or bench.tuning else 0
-            except DeviceFault:
-                raise
-            except Skipped:
-                pass
-            except Exception as error:
-                bench.notes.append(f"did not use {name}: {describe(error)[:160]}")
             if not bench.tuning and (len(rates) == brief or index >= brief):
                 break
         if rates:

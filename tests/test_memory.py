@@ -169,3 +169,21 @@ def test_one_wrong_output_of_a_stored_kernel_accuses_only_if_it_is_the_trusted_o
     else:
         assert pick_kernels(bench, {"copy": kernels}, 1, stored).choice["copy"] == "trusted"
         assert bench.notes == ["did not use the user tuning entry: flipped"]
+
+
+def test_a_stored_choice_without_a_kernels_name_is_not_used():
+    kernels = {"trusted": lambda: Work(list, 1, "GB/s", list)}
+    outcome = pick_kernels(
+        make_bench(), {"copy": kernels}, 1, [StoredChoice("user", {"copy": None})]
+    )
+    assert outcome.choice == {"copy": "trusted", "origin": "screening"}
+
+
+def test_a_wrong_timer_while_the_trusted_kernel_is_ranked_is_no_mere_note():
+    class WrongTimer(Accelerator):
+        def elapsed(self, start, end):
+            return 0
+
+    kernels = {"trusted": lambda: Work(list, 1, "GB/s", list)}
+    with pytest.raises(Wrong, match="copy: the device's timer"):
+        pick_kernels(make_bench(vendor=WrongTimer()), {"copy": kernels}, 2, [])
