@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chipmark.base.errors import UsageError
 from chipmark.base.plugins.chips import find_chip
-from chipmark.base.plugins.registry import Registry
+from chipmark.base.plugins.registry import installed
 from chipmark.base.results.model import Device, Host, Result
 from chipmark.base.results.parts import Part, Parts, hosts_of, links_of, parts_of
 
@@ -111,7 +111,7 @@ def main_devices(host: Host) -> list[Device]:
 
 @cache
 def _dies(vendor_name: str, name: str) -> int:
-    vendor = Registry().vendors.get(vendor_name)
+    vendor = installed().vendors.get(vendor_name)
     try:
         chip = find_chip(name, vendor.chips(), vendor_name) if vendor else None
     except UsageError:

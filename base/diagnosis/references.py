@@ -19,7 +19,7 @@ from chipmark.base.diagnosis.evidence import (
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.peers import excuse, excuse_stall
 from chipmark.base.plugins.chips import pcie_peak
-from chipmark.base.plugins.registry import Registry
+from chipmark.base.plugins.registry import installed
 from chipmark.base.results.conditions import has_own_workload
 from chipmark.base.results.model import Row
 from chipmark.base.results.parts import Part, Parts
@@ -93,7 +93,7 @@ def _short_of(row: Row, expected: float | None, allowed: float, what: str) -> Ev
 
 @cache
 def _shipped_entries(vendor_name: str | None) -> dict[tuple[str, str], Entry]:
-    vendor = Registry().vendors.get(vendor_name or "")
+    vendor = installed().vendors.get(vendor_name or "")
     entries = {}
     for path in (vendor.folder / "tuned").glob("*.json") if vendor else ():
         if entry := read_entry(path):  # a run says which entry is damaged

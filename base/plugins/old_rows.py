@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cache
 
 from chipmark.base.errors import CaseEnded
 from chipmark.base.plugins.case import Case
-from chipmark.base.plugins.registry import Registry
+from chipmark.base.plugins.registry import installed
 from chipmark.base.results.model import Declaration, Result, Row
 from chipmark.base.settings import units
 from chipmark.base.settings.values import GroupSettings
@@ -16,16 +15,11 @@ from chipmark.base.settings.values import GroupSettings
 def with_declarations(result: Result) -> Result:
     if all(row.declared.scope for row in result.results):
         return result
-    cases = _installed_cases()
+    cases = installed().cases
     rows = [
         row if row.declared.scope else _declare(row, cases.get(row.case)) for row in result.results
     ]
     return result.model_copy(update={"results": rows})
-
-
-@cache
-def _installed_cases() -> dict[str, Case]:
-    return Registry().cases
 
 
 def _declare(row: Row, case: Case | None) -> Row:

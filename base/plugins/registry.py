@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -121,6 +122,12 @@ class Registry:
                 known[name] = item
                 if package != BUILT_IN:  # a test checks those, which spares every process the time
                     self.problems += [f"plugin {package}: {each}" for each in misspelt(item, kind)]
+
+
+@cache
+def installed() -> Registry:
+    """Loaded once, for rules that only look things up."""
+    return Registry()
 
 
 def misspelt(item: object, kind: type) -> Iterator[str]:
