@@ -75,3 +75,10 @@ def test_the_proof_needs_the_random_scales(monkeypatch, reference, precision, fo
 def test_other_sizes_are_skipped_with_the_reason():
     with pytest.raises(Skipped, match="multiples of 128"):
         Product(make_bench(), BLOCK_SCALED[0], Shape(128, 128, 100), "nt")
+
+
+def test_a_stack_without_these_recipes_skips_them_and_passes(cli):
+    cases = [f"computation-{precision.name}*" for precision in BLOCK_SCALED]
+    done = cli("run", "computation-launch", *cases, "--vendor", "cpu", "--env", "quick", "--json")
+    assert {row["status"] for row in done.rows()} == {"ok", "skipped"}
+    assert (done.code, done.result["findings"]) == (0, [])

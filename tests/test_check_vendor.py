@@ -144,5 +144,5 @@ def test_the_nvidia_vendor_passes(cli):
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs CUDA")
     done = cli("check-vendor", "nvidia", "--json")
-    assert verdicts(done, "failed") == {}
+    assert (done.code, verdicts(done, "failed")) == (0, {})
     assert {"telemetry", "out-of-memory", "backend", "TF32"} <= set(verdicts(done, "ok"))

@@ -159,8 +159,3 @@ def test_an_all_reduce_is_forced_through_the_network(cli):
         "run", "interconnect-adapters", "--ranks", "2", "--devices", "0", "--env", "quick", "--json"
     ).row()
     assert (row["status"], row["transport"], row["sockets"]) == ("ok", "nccl", True)
-
-
-def test_check_vendor_finds_nothing_to_fix(cli):
-    done = cli("check-vendor", "nvidia")
-    assert done.code == 0, done.out
