@@ -19,11 +19,12 @@ from chipmark.cases.attention_kernels import (
     attention_kernels,
     backward,
     by_torch,
-    fastest,
+    chosen_work,
+    ranking,
     require_close,
 )
 from chipmark.cases.exams import BF16, FULL, ModelCase, exam_label, pick_exam
-from chipmark.cases.matmul import enter_precision, poison, random_operand
+from chipmark.cases.matmul import TORCH, enter_precision, poison, random_operand
 from chipmark.cases.probing import on_the_device, skip_if_lacking
 
 HEAD_SIZE = 128
@@ -60,16 +61,18 @@ class ModelAttention(ModelCase):
     component = "compute"
 
     def warm_ups(self, vendor: Vendor, device: Device) -> list[Callable[[], object]]:
-        """cuDNN takes seconds to build each of its kernels."""
+        """cuDNN and Triton take seconds to build each of their kernels."""
 
-        def attend(causal: bool, differentiate: bool) -> None:
+        def attend(kernel: Attention, causal: bool, differentiate: bool) -> None:
             size, place = (*EXAMS["medium"], HEAD_SIZE), vendor.torch_device(device)
             q = torch.ones(size, dtype=torch.bfloat16, device=place, requires_grad=differentiate)
-            out = by_torch(q, q, q, causal)
+            out = kernel(q, q, q, causal)
             if differentiate:
                 backward(out, q.detach(), [q])()
 
-        return [partial(attend, *each) for each in ((True, True), (True, False), (False, False))]
+        calls = [(each, True, False) for each in vendor.attention_kernels(False).values()]
+        calls += [(by_torch, True, True), (by_torch, True, False), (by_torch, False, False)]
+        return [partial(attend, *each) for each in calls]
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         largest, speed = pick_exam(bench, EXAMS)
@@ -77,26 +80,34 @@ class ModelAttention(ModelCase):
         # Without a fused kernel, torch keeps a score for every pair of tokens.
         for exam in names[names.index(largest) :]:
             try:
-                kernel = fastest(bench, partial(_Inputs(bench, EXAMS[exam]).forward, causal=True))
+                forward = partial(_Inputs(bench, EXAMS[exam]).forward, causal=True)
+                kernels = ranking(bench, forward, backward=False)
                 break
             except Exception as error:
                 if exam == names[-1] or not bench.vendor.is_out_of_memory(error):
                     raise
-        return Outcome(value=speed, choice={"exam": exam, "kernel": kernel})
+        with_backward = attention_kernels(bench, backward=True)
+        best = next((name for name in kernels if name in with_backward), TORCH)
+        return Outcome(value=speed, choice={"exam": exam, "kernel": kernels[0], "backward": best})
 
     def measure(self, bench: Bench) -> Outcome:
         enter_precision(bench, BF16)
         exam, name = bench.choice["exam"], bench.choice["kernel"]
-        inputs, kernel = _Inputs(bench, EXAMS[exam]), attention_kernels(bench)[name]
-        figures = {"causal": bench.sustained(inputs.forward(kernel, causal=True))}
+        inputs = _Inputs(bench, EXAMS[exam])
+
+        def forward(causal: bool) -> Work:
+            return chosen_work(bench, name, partial(inputs.forward, causal=causal), backward=False)
+
+        figures = {"causal": bench.sustained(forward(causal=True))}
         seconds = min(bench.settings.seconds, 5 * PERIOD_SECONDS)
-        figures["non_causal"] = bench.timer.sustained(inputs.forward(kernel, causal=False), seconds)
+        figures["non_causal"] = bench.timer.sustained(forward(causal=False), seconds)
         try:
-            figures["backward"] = bench.timer.sustained(inputs.backward(kernel), seconds)
+            work = chosen_work(bench, bench.choice["backward"], inputs.backward, backward=True)
+            figures["backward"] = bench.timer.sustained(work, seconds)
         except Skipped as reason:
             bench.notes.append(str(reason))
         for figure in figures.values():
-            figure.kernel, figure.peak = name, bench.peak(BF16.name)
+            figure.peak = bench.peak(BF16.name)
         return Outcome.of(
             figures.pop("causal"),
             label=exam_label("causal, forward, sustained", exam),

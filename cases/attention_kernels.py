@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -14,12 +15,13 @@ from chipmark.base.measure.work import Work
 from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.vendor import Attention
 from chipmark.cases.matmul import TORCH
-from chipmark.cases.screening import optional_kernel, quick_rate
+from chipmark.cases.probing import tuned_kernels
+from chipmark.cases.screening import compile_risk, is_triton, optional_kernel, quick_rate
 
 BACK_ENDS = {"cuDNN": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}
 
 
-def attention_kernels(bench: Bench) -> dict[str, Attention]:
+def attention_kernels(bench: Bench, backward: bool) -> dict[str, Attention]:
     """torch's own choice comes first."""
     kernels: dict[str, Attention] = {TORCH: by_torch}
     if bench.vendor.device_type != "cpu" and hasattr(torch.nn, "attention"):  # from torch 2.3
@@ -28,7 +30,9 @@ def attention_kernels(bench: Bench) -> dict[str, Attention]:
             if back_end := getattr(module.SDPBackend, member, None):
                 kernels[f"torch {name}"] = partial(_forced, partial(module.sdpa_kernel, back_end))
     with optional_kernel(bench, "the vendor's kernels"):
-        kernels |= bench.vendor.attention_kernels()
+        for name, kernel in bench.vendor.attention_kernels(backward).items():
+            if not is_triton(name) or tuned_kernels(bench):
+                kernels[name] = kernel
     return kernels
 
 
@@ -50,15 +54,15 @@ def _forced(
         return by_torch(q, k, v, causal)
 
 
-def fastest(bench: Bench, make: Callable[[Attention], Work]) -> str:
-    """Of the kernels that pass their check. If torch's own choice is wrong, the device is."""
-    kernels, rates = attention_kernels(bench), dict[str, float]()
+def ranking(bench: Bench, make: Callable[[Attention], Work], backward: bool) -> list[str]:
+    """From the fastest kernel that passes its check. If torch's choice is wrong, the device is."""
+    kernels, rates = attention_kernels(bench, backward), dict[str, float]()
     if len(kernels) == 1 and bench.vendor.device_type == "cpu":
-        return TORCH
+        return [TORCH]
     works: dict[str, Work] = {}
     for name, kernel in kernels.items():
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), compile_risk(bench, name):
                 warnings.simplefilter("ignore")  # torch lists why a back end does not apply
                 works[name] = make(kernel)
             rates[name] = quick_rate(bench, works[name])
@@ -68,7 +72,8 @@ def fastest(bench: Bench, make: Callable[[Attention], Work]) -> str:
             if not name.startswith(TORCH):
                 with optional_kernel(bench, f"kernel {name}"):
                     raise
-    for name in sorted(rates, key=lambda each: -rates[each]):
+    names = sorted(rates, key=lambda each: -rates[each])
+    for place, name in enumerate(names):
         try:
             works[name].check()
         except Wrong as error:
@@ -76,8 +81,16 @@ def fastest(bench: Bench, make: Callable[[Attention], Work]) -> str:
                 raise
             bench.notes.append(f"did not use kernel {name}: {error}")
         else:
-            return name
+            return names[place:]
     raise Skipped("no attention kernel runs here")
+
+
+def chosen_work(bench: Bench, name: str, make: Callable[[Attention], Work], backward: bool) -> Work:
+    """The choice may be another host's, whose software has a kernel that this one lacks."""
+    if name != TORCH:
+        with optional_kernel(bench, f"kernel {name}"):
+            return replace(make(attention_kernels(bench, backward)[name]), kernel=name)
+    return replace(make(by_torch), kernel=TORCH)
 
 
 def backward(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -74,6 +74,15 @@ def run_checked(work: Work) -> Work:
     return work
 
 
+def compile_risk(bench: Bench, kernel: str) -> AbstractContextManager[None]:
+    """Around a kernel's first step. Some Triton compilers abort the process."""
+    return bench.supervisor.compiling() if is_triton(kernel) else nullcontext()
+
+
+def is_triton(kernel: str) -> bool:
+    return kernel.startswith("triton")
+
+
 def triton_name(options: Iterable[int]) -> str:
     return f"triton {'x'.join(map(str, options))}"
 
@@ -111,10 +120,9 @@ def pick_kernels(
     for part, kernels in parts.items():
         rates: dict[str, float] = {}
         for index, (name, make) in enumerate(kernels.items()):
-            risk = bench.supervisor.compiling() if name.startswith("triton") else nullcontext()
             blame = blaming_device(index == 0, f"{part}: ")
             with optional_kernel(bench, name), suppress(Skipped), blame:
-                with risk:
+                with compile_risk(bench, name):
                     work = run_checked(make())
                 rates[name] = quick_rate(bench, work) if brief > 1 or bench.tuning else 0
             if not bench.tuning and (len(rates) == brief or index >= brief):

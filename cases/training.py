@@ -16,9 +16,9 @@ from chipmark.base.plugins.vendor import Attention
 from chipmark.base.results.model import Figure, Outcome
 from chipmark.base.settings import units
 from chipmark.cases.attention import HEAD_SIZE
-from chipmark.cases.attention_kernels import attention_kernels, backward, fastest, require_close
+from chipmark.cases.attention_kernels import backward, by_torch, chosen_work, ranking, require_close
 from chipmark.cases.exams import BF16, FULL, ModelCase, exam_label, pick_exam
-from chipmark.cases.matmul import TORCH, enter_precision, poison, random_operand
+from chipmark.cases.matmul import enter_precision, poison, random_operand
 from chipmark.cases.probing import on_the_device, skip_if_lacking
 
 HEADS_PER_KEY = 4
@@ -95,20 +95,19 @@ class ModelTraining(ModelCase):
         exam, speed = pick_exam(bench, EXAMS)
         bench.supervisor.expect(50 * EXAMS[exam].operations / speed)
         # One sequence ranks and checks the kernels as well as a whole batch does.
-        kernel = fastest(bench, _Layer(bench, EXAMS[exam]._replace(batch=1)).work)
-        return Outcome(value=speed, choice={"exam": exam, "kernel": kernel})
+        kernels = ranking(bench, _Layer(bench, EXAMS[exam]._replace(batch=1)).work, backward=True)
+        return Outcome(value=speed, choice={"exam": exam, "kernel": kernels[0]})
 
     def measure(self, bench: Bench) -> Outcome:
         enter_precision(bench, BF16)
         exam, name = bench.choice["exam"], bench.choice["kernel"]
         size = EXAMS[exam]
-        figure = bench.sustained(_Layer(bench, size).work(attention_kernels(bench)[name]))
+        figure = bench.sustained(chosen_work(bench, name, _Layer(bench, size).work, backward=True))
         steps = figure.value / units.figure(self.unit, size.operations, 1)  # in a second
         tokens = Figure(value=significant(steps * size.batch * size.tokens), unit="tokens/s")
         return Outcome.of(
             figure,
             label=exam_label("forward and backward, sustained", exam),
-            kernel=name,
             peak=bench.peak(BF16.name),
             emulated=bench.vendor.emulates(BF16.name),
             figures={"tokens": tokens},
@@ -159,10 +158,9 @@ class _Layer:
         """On the device, one sequence at a time. The host would take minutes."""
         self._bench.supervisor.expect(self._size.operations / 1e12)
         weights = {name: each.float() for name, each in self._weights.items()}
-        attention = attention_kernels(self._bench)[TORCH]
         totals: dict[str, torch.Tensor] = {}
         for x, gradient in zip(self._x.split(1), self._gradient.split(1), strict=True):
-            for name, each in _pass(x.float(), gradient.float(), weights, attention).items():
+            for name, each in _pass(x.float(), gradient.float(), weights, by_torch).items():
                 if name not in totals:
                     totals[name] = each
                 elif name in weights:

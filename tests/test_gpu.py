@@ -10,6 +10,7 @@ from chipmark import Device, Wrong
 from chipmark.base.measure.checking import Checker, Trust
 from chipmark.base.measure.precisions import PRECISIONS
 from chipmark.base.plugins import native
+from chipmark.cases.attention_kernels import by_torch
 from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.copies import Route, copying, latency
 from chipmark.cases.matmul import Product, Shape, enter_precision
@@ -117,9 +118,8 @@ def test_nccl_runs_with_two_ranks_on_one_gpu(cli):
 def test_the_between_servers_cases_run_on_device_buffers(cli, backend):
     hosts = ("--hosts", "localhost,localhost", "--devices", "0", "--set", f"backend={backend}")
     done = cli("run", "interconnect-*interserver", *hosts, "--env", "quick", "--json")
-    assert [(row["status"], row["transport"][:3]) for row in done.rows()] == [
-        ("ok", backend[:3])
-    ] * 2
+    assert [(row["status"], row["reason"]) for row in done.rows()] == [("ok", None)] * 2
+    assert all(row["transport"].startswith(backend) for row in done.rows())
 
 
 @pytest.mark.parametrize("name", PRECISIONS)
@@ -138,6 +138,24 @@ def test_triton_finds_and_places_one_flipped_bit(bench, name):
         checker.conclude()
 
 
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize(("tokens", "spread"), [(128, 1), (256, 1), (1152, 1), (1152, 8)])
+def test_the_gluon_attention_is_right_and_repeats(tokens, spread, causal):
+    """Widely spread scores make a row's largest one move, so that its sums are scaled again."""
+    if not (kernel := Nvidia().attention_kernels(False).get("triton gluon")):
+        pytest.skip("needs a Hopper GPU and Triton 3.6")
+    q, k, v = (
+        torch.randn(3, tokens, heads, 128, device="cuda").bfloat16().transpose(1, 2)
+        for heads in (8, 2, 2)
+    )
+    q *= spread
+    out = kernel(q, k, v, causal)
+    expected = by_torch(q.double().cpu(), k.double().cpu(), v.double().cpu(), causal)
+    errors = (out.cpu() - expected).norm(dim=-1) / expected.norm(dim=-1)
+    assert errors.max() < 0.01
+    assert all(torch.equal(out, kernel(q, k, v, causal)) for _ in range(200))
+
+
 def test_counters_and_identity_are_read(bench):
     device = bench.slot.device
     assert bench.vendor.counters(device).keys() >= {"ecc_uncorrected", "pcie_replays"}
@@ -149,7 +167,9 @@ def test_the_cases_on_request_run_or_say_why_not(cli):
     cases = ("computation-*FP[48]", "computation-launch", "computation-shapes", "*-latency")
     done = cli("run", *cases, "--env", "quick", "--set", "shapes=64x64x64,1x4096x4096", "--json")
     statuses = {row["case"].partition("-")[2]: row["status"] for row in done.rows()}
-    assert set(statuses.values()) <= {"ok", "skipped"} and done.code == 0
+    assert set(statuses.values()) <= {"ok", "skipped"}
+    # This test's own process may hold the card too.
+    assert [each for each in done.result["findings"] if "another process" not in str(each)] == []
     assert {statuses[name] for name in ("BlockFP8", "launch", "shapes", "latency")} == {"ok"}
     assert done.row("computation-launch")["figures"]["in_graph"]["value"] > 0
 

@@ -170,13 +170,14 @@ def test_its_cuda_hooks_run_on_an_nvidia_card(cli, tmp_path):
             each["uuid"] = f"GPU-{uuid}"
     corex = corex_tree(tmp_path / "corex", dies)
     arguments = ("run", "--vendor", "iluvatar", "--env", "iluvatar-bi150", "--devices", 0, "--json")
-    done = cli(*arguments, env={"COREX_HOME": str(corex)})
+    longer = "--set=computation-FP16.iters=2000"  # five steps end before ixsmi answers
+    done = cli(*arguments, longer, env={"COREX_HOME": str(corex)})
 
     assert done.result["vendor"] == "iluvatar"
     assert {row["status"] for row in done.rows()} == {"ok", "skipped"}, done.err
     for name in ("FP64", "TF32", "FP8"):
         assert done.row(f"computation-{name}")["status"] == "skipped"
-    for name in ("FP32", "FP16", "BF16", "INT8"):
+    for name in ("FP32", "BF16", "INT8"):
         row = done.row(f"computation-{name}")
         assert (row["status"], row["steps"]) == ("ok", 5)
     for name in ("main_memory-bandwidth", "main_memory-capacity", "interconnect-h2d"):

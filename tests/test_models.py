@@ -1,5 +1,7 @@
 """The model cases, the user's own shapes, launches and latency: right figures, and real checks."""
 
+import itertools
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -74,7 +76,7 @@ def test_wrong_attention_is_caught(monkeypatch, case, fault):
 
 def test_a_vendors_kernel_wins_only_if_it_is_right(monkeypatch):
     class Offering(Accelerator):
-        def attention_kernels(self):
+        def attention_kernels(self, backward):
             return {
                 "cheat": lambda q, k, v, causal: v * 1,
                 "acme": lambda q, k, v, causal: SDPA(q, k, v, is_causal=causal),
@@ -84,6 +86,46 @@ def test_a_vendors_kernel_wins_only_if_it_is_right(monkeypatch):
     monkeypatch.setattr(attention_kernels, "quick_rate", lambda *_: next(rates))
     outcome = run_case(attention.ModelAttention(), Offering())
     assert outcome.kernel == "acme" and "did not use kernel cheat" in outcome.notes[0]
+
+
+class ForwardOnly(Accelerator):
+    def __init__(self, name="acme"):
+        self.kernel = name
+
+    def attention_kernels(self, backward):
+        def attend(q, k, v, causal):
+            return SDPA(q, k, v, is_causal=causal).detach()
+
+        return {} if backward else {self.kernel: attend}
+
+
+def test_a_kernel_without_a_backward_pass_serves_the_forward_figures_only(monkeypatch):
+    rates = itertools.count(1)
+    monkeypatch.setattr(attention_kernels, "quick_rate", lambda *_: next(rates))
+    outcome = run_case(attention.ModelAttention(), ForwardOnly())
+    kernels = [each.kernel for each in (outcome, *outcome.figures.values())]
+    assert (kernels, outcome.notes) == (["acme", "acme", "torch"], [])
+    assert run_case(training.ModelTraining(), ForwardOnly()).kernel == "torch"
+
+
+@pytest.mark.parametrize(
+    ("triton", "seconds", "offered"), [(True, 1, True), (False, 1, False), (True, 0.1, False)]
+)
+def test_a_triton_kernel_is_left_out_after_a_crash_and_in_a_quick_check(
+    monkeypatch, triton, seconds, offered
+):
+    monkeypatch.setitem(sys.modules, "chipmark.cases.triton_kernels", object())
+    bench = make_bench(CASES[0], ForwardOnly("triton acme"), seconds=seconds)
+    bench.triton = triton
+    assert ("triton acme" in attention_kernels.attention_kernels(bench, False)) == offered
+
+
+@pytest.mark.parametrize("case", CASES[:2], ids=lambda case: case.name)
+def test_a_host_that_lacks_the_chosen_kernel_measures_with_torchs(case):
+    bench = make_bench(case, iters=2)
+    bench.choice = {"exam": "small", "kernel": "acme", "backward": "acme"}
+    assert case.measure(bench).kernel == "torch"
+    assert "did not use kernel acme" in bench.notes[0]
 
 
 def test_decode_sweeps_the_rows_and_catches_unread_weights(monkeypatch):

@@ -243,18 +243,21 @@ def graph(bench: Bench) -> str:
 
 
 def attention(bench: Bench) -> str:
-    if not (kernels := bench.vendor.attention_kernels()):
+    with_backward = bench.vendor.attention_kernels(True)
+    if not (kernels := {**bench.vendor.attention_kernels(False), **with_backward}):
         raise Skipped("`attention_kernels` offers none, so torch's own are used")
-    inputs = [torch.randn(1, heads, 128, 128).bfloat16() for heads in (4, 1, 1)]
+    inputs = [torch.randn(1, heads, 512, 128).bfloat16() for heads in (4, 1, 1)]
     for name, kernel in kernels.items():
         for causal in (True, False):
-            q, k, v = (each.to(bench.device).requires_grad_() for each in inputs)
+            q, k, v = (
+                each.to(bench.device).requires_grad_(name in with_backward) for each in inputs
+            )
             out = kernel(q, k, v, causal)
             q, k, v = (each.detach().double().expand(1, 4, -1, -1) for each in inputs)
             expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
             if not (out.detach().cpu().double() - expected).norm() < 0.01 * expected.norm():
                 raise Wrong(f"{name} gives a wrong output: fix `attention_kernels`")
-            if not out.requires_grad:
+            if name in with_backward and not out.requires_grad:
                 raise Wrong(f"{name} has no backward pass: fix `attention_kernels`")
     return f"proved {some(kernels)}"
 

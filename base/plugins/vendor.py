@@ -192,8 +192,8 @@ class Vendor:
         """More ways to compute `out = a @ b`, by name, likeliest first. They face torch's check."""
         return {}
 
-    def attention_kernels(self) -> Mapping[str, Attention]:
-        """More ways to compute attention, by name. They must support autograd."""
+    def attention_kernels(self, backward: bool) -> Mapping[str, Attention]:
+        """More ways to compute attention, by name. With `backward`, those that support autograd."""
         return {}
 
     def emulates(self, precision: str) -> bool:

@@ -1,20 +1,33 @@
-"""NVIDIA GPUs: NVML for facts and telemetry, cuBLASLt for faster kernels."""
+"""NVIDIA GPUs: NVML for facts and telemetry, cuBLASLt and Gluon for faster kernels."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Mapping, Sequence
+from importlib import metadata
 
 from chipmark.base.lazy import torch
 from chipmark.base.measure.work import Step
 from chipmark.base.plugins.stacks import has_module, has_pci, torch_build
-from chipmark.base.plugins.vendor import Vendor
+from chipmark.base.plugins.vendor import Attention, Vendor
 from chipmark.base.results.model import Device, Topology
 from chipmark.base.results.sensors import Reading
 from chipmark.vendors.nvidia import counters, cublaslt, nvml
 
 PCI_GPU = "10de:....:03"  # any display or 3D controller of theirs
+HOPPER = (9, 0)
+# Gluon is experimental, and a barrier that meant something else in another release would hang.
+GLUON_RELEASE = "3.6."
+
+
+def _hopper_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
+) -> torch.Tensor:
+    """Imported late, since a quick check has no time to start Triton."""
+    from chipmark.vendors.nvidia.hopper_attention import attend
+
+    return attend(q, k, v, causal)
 
 
 class Nvidia(Vendor):
@@ -82,6 +95,13 @@ class Nvidia(Vendor):
         self, precision: str, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor
     ) -> Mapping[str, Step]:
         return cublaslt.kernels(precision, a, b, out)
+
+    def attention_kernels(self, backward: bool) -> Mapping[str, Attention]:
+        if backward or torch.cuda.get_device_capability() != HOPPER:
+            return {}
+        installed = metadata.distributions(name="triton")
+        proved = any(each.version.startswith(GLUON_RELEASE) for each in installed)
+        return {"triton gluon": _hopper_attention} if proved else {}
 
     def peer_access(self, source: Device, destination: Device) -> bool | None:
         # In exclusive compute mode, no process may open a device that another worker holds.
