@@ -129,11 +129,6 @@ def on_gpu(targets: Targets, runs: int, long: float, keep: str | None) -> None:
         rows, seconds = cold(*(["--out", f"{keep}/run{number}.json"] if keep else []))
         targets.limit("default run, cold", seconds, 40, "s")
         history.append(rows)
-    for name in OVER_PLAIN if long else ():
-        case = f"computation-{name}"
-        slow = run_chipmark(case, "--set", f"seconds={long}")[0][case]["value"]
-        usual = statistics.median(each[case]["value"] for each in history)
-        targets.ratio(f"{name} / a run of {long:g} s", usual, slow, 0.99, 1.01)
     against_probes(targets, rows)
     for precision, (floor, aim) in OVER_PLAIN.items():
         ours = rows[f"computation-{precision}"]["value"]
@@ -153,6 +148,15 @@ def on_gpu(targets: Targets, runs: int, long: float, keep: str | None) -> None:
         values = [each[case]["value"] for each in history]
         spread = 100 * (max(values) - min(values)) / statistics.fmean(values)
         targets.limit(f"{case}, range of {runs} runs", spread, 1, "%")
+    if long:
+        against_long_runs(targets, history, long)
+
+
+def against_long_runs(targets: Targets, history: list[Rows], seconds: float) -> None:
+    cases = [f"computation-{name}" for name in OVER_PLAIN]
+    for case, row in run_chipmark(*cases, "--set", f"seconds={seconds}")[0].items():
+        usual = statistics.median(each[case]["value"] for each in history)
+        targets.ratio(f"{case} / a run of {seconds:g} s", usual, row["value"], 0.99, 1.01)
 
 
 def on_cpu(targets: Targets) -> None:

@@ -53,6 +53,8 @@ class Screening:
         product = self._product(Shape(choice["m"], choice["n"], choice["k"]), choice["layout"])
         if not entry.same_software:  # the shape still suits the chip, but kernels come and go
             self._try_kernels(product, most=None)
+            if self._suits_a_lost_kernel(product, choice["kernel"]):
+                self._try_shapes()
             return self._best_that_is_right(entry.origin)
         work = product.work(choice["kernel"])
         with blaming_device(work.kernel == TORCH):
@@ -61,6 +63,11 @@ class Screening:
         self._rates[candidate] = work.rate(self._bench.timer.pace(work))
         return self._outcome(candidate, entry.origin)
 
+    def _suits_a_lost_kernel(self, product: Product, kernel: str) -> bool:
+        """torch's tiles may not fill the device at a shape that was made for another tile."""
+        has_own_tile = self._precision.name in self._bench.vendor.kernel_tiles
+        return has_own_tile and Candidate(product.shape, product.layout, kernel) not in self._rates
+
     def _try_shapes(self) -> None:
         bench, settings = self._bench, self._bench.settings
         step = min(max(settings.seconds / 5, MIN_STEP_SECONDS), MAX_STEP_SECONDS)
@@ -68,6 +75,8 @@ class Screening:
         layouts = self._usable_layouts()
         speed = shapes.speed(bench, self._precision, layouts[0], step)
         options = shapes.candidates(bench, self._precision, speed * step)
+        if bench.tuning:
+            options += shapes.for_vendors_kernel(bench, self._precision, speed * step)
         budget = SCREENING_SHARE * min(settings.seconds, settings.most_steps * step)
         budget, began = min(budget, MAX_SCREENING_SECONDS), time.monotonic()
         for shape in dict.fromkeys(each._replace(**self._fixed) for each in options):
@@ -116,6 +125,9 @@ class Screening:
     def _hold_finals(self) -> None:
         """The power limit can reorder the leaders, so they run sustained, twice over, in turn."""
         finalists = self._ranked()[:FINALISTS]
+        if self._precision.name in self._bench.vendor.kernel_tiles:  # a burst hides its gain
+            own = [each for each in self._ranked() if each.kernel != TORCH][:FINALISTS]
+            finalists = list(dict.fromkeys([*finalists, *own]))
         spare = dict.fromkeys(self._rates, 0.0)
         for candidate in [*finalists, *reversed(finalists)]:
             with optional_kernel(self._bench, f"kernel {candidate.kernel}"):

@@ -31,9 +31,10 @@ def whole_waves(units: int, tile: tuple[int, int], waves: int) -> list[tuple[int
     return [size for _, _, size in sorted(ranked)]
 
 
-def wave_sizes(bench: Bench, multiples: range, each: int) -> list[tuple[int, int]]:
-    units, tile = bench.slot.device.units, bench.vendor.tile
-    if not units:
+def wave_sizes(
+    bench: Bench, tile: tuple[int, int], multiples: range, each: int
+) -> list[tuple[int, int]]:
+    if not (units := bench.slot.device.units):
         return []
     fewest = math.ceil(MIN_OUTPUT / (units * tile[0] * tile[1]))
     return [size for n in multiples for size in whole_waves(units, tile, fewest * n)[:each]]
@@ -70,17 +71,36 @@ def largest_cube(bench: Bench, precision: Precision, operations: float) -> Shape
     return cube(side)
 
 
-def candidates(bench: Bench, precision: Precision, operations: float) -> list[Shape]:
-    """Shapes of at most about this many operations, likeliest first."""
+def longest(
+    bench: Bench, precision: Precision, sizes: list[tuple[int, int]], operations: float
+) -> list[Shape]:
+    """Each m x n with the longest k that time and memory allow."""
     shapes = []
-    for m, n in wave_sizes(bench, range(1, 5 if bench.tuning else 3), 3 if bench.tuning else 2):
+    for m, n in sizes:
         k = MAX_INTEGER_K if precision.inputs == "int8" else MAX_K
         while k >= MIN_WAVE_K and not (
             2 * m * n * k <= operations and fits(bench, precision, Shape(m, n, k))
         ):
             k //= 2
         if k >= MIN_WAVE_K:
-            shapes += [Shape(m, n, k), Shape(m, n, k // 2)]
+            shapes.append(Shape(m, n, k))
+    return shapes
+
+
+def for_vendors_kernel(bench: Bench, precision: Precision, operations: float) -> list[Shape]:
+    """Shapes for a kernel that has a tile of its own, if the vendor has one."""
+    tile = bench.vendor.kernel_tiles.get(precision.name)
+    sizes = wave_sizes(bench, tile, range(1, 3), 1) if tile else []
+    return longest(bench, precision, sizes, operations)
+
+
+def candidates(bench: Bench, precision: Precision, operations: float) -> list[Shape]:
+    """Shapes of at most about this many operations, likeliest first."""
+    multiples, each = (range(1, 5), 3) if bench.tuning else (range(1, 3), 2)
+    sizes = wave_sizes(bench, bench.vendor.tile, multiples, each)
+    shapes = []
+    for shape in longest(bench, precision, sizes, operations):
+        shapes += [shape, shape._replace(k=shape.k // 2)]
     shapes.append(largest_cube(bench, precision, operations))
     if bench.tuning and len(shapes) == 1:
         shapes += [largest_cube(bench, precision, operations * share) for share in (0.1, 0.4, 2)]

@@ -1,4 +1,5 @@
 import time
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from chipmark import Device, Skipped, Wrong
 from chipmark.base.errors import CaseEnded
 from chipmark.base.measure.precisions import PRECISIONS
 from chipmark.base.measure.timing import Timer
-from chipmark.cases import shapes
+from chipmark.cases import matmul_screening, shapes
 from chipmark.cases.computation import Computation
 from chipmark.cases.matmul import Product, Shape
 from chipmark.cases.search import ShapeSearch
@@ -185,6 +186,44 @@ def test_a_stored_choice_that_fails_is_passed_over_and_reported(vendor, entry):
 class Roomy(Accelerator):
     def free_memory(self, device):
         return 1 << 30
+
+
+class OwnTile(Roomy):
+    tile = (35, 35)
+    kernel_tiles = {"FP32": (48, 48)}  # noqa: RUF012
+
+    def matmul_kernels(self, precision, a, b, out):
+        fits = all(side % 48 == 0 for side in out.shape)
+        return {"offered": lambda: real_mm(a, b, out=out)} if fits else {}
+
+
+@pytest.fixture
+def small_waves(monkeypatch):
+    monkeypatch.setattr(shapes, "MIN_OUTPUT", 1)
+    monkeypatch.setattr(shapes, "MAX_K", 1024)
+    monkeypatch.setattr(shapes, "MAX_SIDE", 256)
+    return Device(index=0, name="Test", units=4)
+
+
+def test_tuning_finds_a_kernel_that_leads_only_when_sustained(monkeypatch, small_waves):
+    bench = make_bench(case("FP32"), OwnTile(), small_waves, iters=2)
+    bench.tuning = True
+    monkeypatch.setattr(
+        matmul_screening, "quick_rate", lambda _, work: 1 if work.kernel == "offered" else 2
+    )
+    monkeypatch.setattr(
+        Timer, "sustained", lambda _, work, seconds: Mock(value=1 + (work.kernel == "offered"))
+    )
+    choice = case("FP32").choose(bench, []).choice
+    assert (choice["kernel"], choice["m"] * choice["n"] % (4 * 48 * 48)) == ("offered", 0)
+
+
+@pytest.mark.parametrize(("kernel", "kept"), [("offered", True), ("gone", False)])
+def test_a_shape_is_screened_again_if_its_kernel_is_gone(monkeypatch, small_waves, kernel, kept):
+    monkeypatch.setattr(matmul_screening, "quick_rate", lambda _, work: work.amount)
+    (entry,) = stored(m=48, n=48, kernel=kernel)
+    outcome = run_case(case("FP32"), OwnTile(), small_waves, [entry | {"same_software": False}])
+    assert (outcome.settings["k"] == 48) == kept and not outcome.notes
 
 
 def test_an_exhaustive_search_times_every_shape():

@@ -15,7 +15,7 @@ from chipmark.cases.bandwidth import MemoryBandwidth
 from chipmark.cases.copies import Route, copying, latency
 from chipmark.cases.matmul import Product, Shape, enter_precision
 from chipmark.cases.patterns import allocate, fill
-from chipmark.vendors.nvidia import Nvidia, nvml
+from chipmark.vendors.nvidia import Nvidia, cublaslt, nvml
 
 pytestmark = [
     pytest.mark.gpu,
@@ -37,6 +37,20 @@ def test_every_cublaslt_kernel_is_right(bench, name, layout):
     assert product.offered or layout != "nt"
     for kernel in product.offered:
         product.verify(product.work(kernel))
+
+
+@pytest.mark.parametrize("name", cublaslt.BEST)
+def test_the_large_tiles_are_right_and_as_exact_as_torchs_kernel(bench, name):
+    (rows, columns), precision = cublaslt.BEST[name].tile, PRECISIONS[name]
+    assert not Product(bench, precision, Shape(2 * rows + 16, 2 * columns, 256), "nt").offered
+    product = Product(bench, precision, Shape(12 * rows, 22 * columns, 65536), "nt")
+    if not product.offered:
+        pytest.skip("needs a Hopper GPU and a recent cuBLASLt")
+    expected, errors = product.a[:64].double() @ product.b.double(), []
+    for kernel in ("torch", *product.offered):
+        product.verify(product.work(kernel))
+        errors.append(float((product.out[:64] - expected).norm()))
+    assert errors[1] < 1.02 * errors[0]  # FP8's fast accumulation would be far worse
 
 
 def test_a_torch_that_gives_no_uuid_still_finds_its_device(bench):

@@ -42,6 +42,7 @@ class Vendor:
     fp8: str = "float8_e4m3fn"  # its FP8 type, by torch's name
     tiled_scales: bool = False  # MX and NVFP4 scales are stored in cuBLAS's tiles
     tile: tuple[int, int] = (128, 256)  # the output block that one unit works on
+    kernel_tiles: Mapping[str, tuple[int, int]] = {}  # by precision: that of its own kernel
     repeatable: bool = False  # its kernels give the same bits each time, so one bit is a fault
     published: Mapping[tuple[str, str], tuple[int, int]] = {}  # chip, precision: MAMF and MSMF
     sensor_seconds: float = 0.05  # the pause between readings

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import chipmark
 from chipmark.base.lazy import torch
+from chipmark.cases.attention_kernels import by_torch
 
 
 class Acme(chipmark.Vendor):
@@ -57,6 +58,14 @@ def timer_times(factor):
 
 
 # Fault: the check that must catch it, words of its advice, and the hooks that differ from Acme's.
+def offering(kernel):
+    return {"attention_kernels": lambda self, backward: {"own": kernel}}
+
+
+def forward_only(q, k, v, causal):
+    return by_torch(*(each.detach().cpu() for each in (q, k, v)), causal)
+
+
 FAULTS = {
     "synchronize does not wait": ("synchronize", "must wait", {"synchronize": lambda *_: None}),
     "timer in milliseconds": ("timer", "must give seconds", timer_times(1000)),
@@ -66,6 +75,8 @@ FAULTS = {
     "device type left out": ("placement", "`device_type`", {"device_type": "cpu"}),
     "operators fall back": ("placement", "falls back to the CPU", {"start": work_on_the_host}),
     "copy flips a bit": ("copy", "1 of", {"copy": flip_a_bit}),
+    "attention is wrong": ("attention", "wrong output", offering(lambda q, k, v, causal: q)),
+    "attention has no backward pass": ("attention", "no backward pass", offering(forward_only)),
     "copy does nothing": ("copy", "fix `copy`", {"copy": lambda *_: None}),
     "peer copy drops its tail": (
         "copy",

@@ -45,6 +45,7 @@ class Nvidia(Vendor):
         ("H200 SXM", "BF16"): (850, 755),
         ("H200 SXM", "FP8"): (1525, 1354),
     }
+    kernel_tiles = {name: best.tile for name, best in cublaslt.BEST.items()}
     tiled_scales = True
     repeatable = True  # as cuBLAS promises on one stream
 
