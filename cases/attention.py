@@ -19,7 +19,6 @@ from chipmark.cases.attention_kernels import (
     attention_kernels,
     backward,
     by_torch,
-    chosen_work,
     ranking,
     require_close,
 )
@@ -70,9 +69,12 @@ class ModelAttention(ModelCase):
             if differentiate:
                 backward(out, q.detach(), [q])()
 
-        calls = [(each, True, False) for each in vendor.attention_kernels(False).values()]
-        calls += [(by_torch, True, True), (by_torch, True, False), (by_torch, False, False)]
-        return [partial(attend, *each) for each in calls]
+        def vendors_own() -> None:
+            for kernel in vendor.attention_kernels(False).values():
+                attend(kernel, True, False)
+
+        passes = ((True, True), (True, False), (False, False))
+        return [vendors_own, *(partial(attend, by_torch, *each) for each in passes)]
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         largest, speed = pick_exam(bench, EXAMS)
@@ -92,21 +94,18 @@ class ModelAttention(ModelCase):
 
     def measure(self, bench: Bench) -> Outcome:
         enter_precision(bench, BF16)
-        exam, name = bench.choice["exam"], bench.choice["kernel"]
-        inputs = _Inputs(bench, EXAMS[exam])
-
-        def forward(causal: bool) -> Work:
-            return chosen_work(bench, name, partial(inputs.forward, causal=causal), backward=False)
-
-        figures = {"causal": bench.sustained(forward(causal=True))}
+        exam, kernels = bench.choice["exam"], attention_kernels(bench, backward=False)
+        inputs, name = _Inputs(bench, EXAMS[exam]), bench.choice["kernel"]
+        figures = {"causal": bench.sustained(inputs.forward(kernels[name], causal=True))}
         seconds = min(bench.settings.seconds, 5 * PERIOD_SECONDS)
-        figures["non_causal"] = bench.timer.sustained(forward(causal=False), seconds)
+        figures["non_causal"] = bench.timer.sustained(inputs.forward(kernels[name], False), seconds)
         try:
-            work = chosen_work(bench, bench.choice["backward"], inputs.backward, backward=True)
-            figures["backward"] = bench.timer.sustained(work, seconds)
+            kernel = attention_kernels(bench, backward=True)[bench.choice["backward"]]
+            figures["backward"] = bench.timer.sustained(inputs.backward(kernel), seconds)
         except Skipped as reason:
             bench.notes.append(str(reason))
-        for figure in figures.values():
+        for part, figure in figures.items():
+            figure.kernel = bench.choice["backward"] if part == "backward" else name
             figure.peak = bench.peak(BF16.name)
         return Outcome.of(
             figures.pop("causal"),

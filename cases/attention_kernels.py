@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -83,14 +82,6 @@ def ranking(bench: Bench, make: Callable[[Attention], Work], backward: bool) -> 
         else:
             return names[place:]
     raise Skipped("no attention kernel runs here")
-
-
-def chosen_work(bench: Bench, name: str, make: Callable[[Attention], Work], backward: bool) -> Work:
-    """The choice may be another host's, whose software has a kernel that this one lacks."""
-    if name != TORCH:
-        with optional_kernel(bench, f"kernel {name}"):
-            return replace(make(attention_kernels(bench, backward)[name]), kernel=name)
-    return replace(make(by_torch), kernel=TORCH)
 
 
 def backward(

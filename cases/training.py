@@ -16,7 +16,13 @@ from chipmark.base.plugins.vendor import Attention
 from chipmark.base.results.model import Figure, Outcome
 from chipmark.base.settings import units
 from chipmark.cases.attention import HEAD_SIZE
-from chipmark.cases.attention_kernels import backward, by_torch, chosen_work, ranking, require_close
+from chipmark.cases.attention_kernels import (
+    attention_kernels,
+    backward,
+    by_torch,
+    ranking,
+    require_close,
+)
 from chipmark.cases.exams import BF16, FULL, ModelCase, exam_label, pick_exam
 from chipmark.cases.matmul import enter_precision, poison, random_operand
 from chipmark.cases.probing import on_the_device, skip_if_lacking
@@ -101,13 +107,14 @@ class ModelTraining(ModelCase):
     def measure(self, bench: Bench) -> Outcome:
         enter_precision(bench, BF16)
         exam, name = bench.choice["exam"], bench.choice["kernel"]
-        size = EXAMS[exam]
-        figure = bench.sustained(chosen_work(bench, name, _Layer(bench, size).work, backward=True))
+        size, kernel = EXAMS[exam], attention_kernels(bench, backward=True)[name]
+        figure = bench.sustained(_Layer(bench, size).work(kernel))
         steps = figure.value / units.figure(self.unit, size.operations, 1)  # in a second
         tokens = Figure(value=significant(steps * size.batch * size.tokens), unit="tokens/s")
         return Outcome.of(
             figure,
             label=exam_label("forward and backward, sustained", exam),
+            kernel=name,
             peak=bench.peak(BF16.name),
             emulated=bench.vendor.emulates(BF16.name),
             figures={"tokens": tokens},

@@ -152,12 +152,24 @@ def test_triton_finds_and_places_one_flipped_bit(bench, name):
         checker.conclude()
 
 
+@pytest.fixture
+def kernel():
+    offered = Nvidia().attention_kernels(False)
+    return offered.get("triton gluon") or pytest.skip("needs a Hopper GPU and Triton 3.6")
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_the_gluon_attention_repeats_bit_for_bit_on_a_full_card(kernel, causal):
+    q, k, v = torch.randn(3, 2, 32, 4096, 128, device="cuda").bfloat16()
+    out = kernel(q, k, v, causal)
+    assert (out - by_torch(q, k, v, causal)).abs().max() < 0.05
+    assert all(torch.equal(out, kernel(q, k, v, causal)) for _ in range(1000))
+
+
 @pytest.mark.parametrize("causal", [True, False])
 @pytest.mark.parametrize(("tokens", "spread"), [(128, 1), (256, 1), (1152, 1), (1152, 8)])
-def test_the_gluon_attention_is_right_and_repeats(tokens, spread, causal):
+def test_the_gluon_attention_is_right_in_every_row(kernel, tokens, spread, causal):
     """Widely spread scores make a row's largest one move, so that its sums are scaled again."""
-    if not (kernel := Nvidia().attention_kernels(False).get("triton gluon")):
-        pytest.skip("needs a Hopper GPU and Triton 3.6")
     q, k, v = (
         torch.randn(3, tokens, heads, 128, device="cuda").bfloat16().transpose(1, 2)
         for heads in (8, 2, 2)
@@ -167,7 +179,6 @@ def test_the_gluon_attention_is_right_and_repeats(tokens, spread, causal):
     expected = by_torch(q.double().cpu(), k.double().cpu(), v.double().cpu(), causal)
     errors = (out.cpu() - expected).norm(dim=-1) / expected.norm(dim=-1)
     assert errors.max() < 0.01
-    assert all(torch.equal(out, kernel(q, k, v, causal)) for _ in range(200))
 
 
 def test_counters_and_identity_are_read(bench):

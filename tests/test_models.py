@@ -120,14 +120,6 @@ def test_a_triton_kernel_is_left_out_after_a_crash_and_in_a_quick_check(
     assert ("triton acme" in attention_kernels.attention_kernels(bench, False)) == offered
 
 
-@pytest.mark.parametrize("case", CASES[:2], ids=lambda case: case.name)
-def test_a_host_that_lacks_the_chosen_kernel_measures_with_torchs(case):
-    bench = make_bench(case, iters=2)
-    bench.choice = {"exam": "small", "kernel": "acme", "backward": "acme"}
-    assert case.measure(bench).kernel == "torch"
-    assert "did not use kernel acme" in bench.notes[0]
-
-
 def test_decode_sweeps_the_rows_and_catches_unread_weights(monkeypatch):
     monkeypatch.setitem(decode.EXAMS, "small", decode.Size(2, 64, 256))
     monkeypatch.setitem(decode.EXAMS, "medium", decode.Size(2, 64, 256))

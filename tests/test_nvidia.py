@@ -90,3 +90,22 @@ def test_in_exclusive_compute_mode_pairs_are_measured_by_messages(library, monke
     library({("DeviceGetComputeMode", "GPU-a"): 0, ("DeviceGetComputeMode", "GPU-b"): 3})
     shared, exclusive = (Device(index=0, name="", uuid=f"GPU-{name}") for name in "ab")
     assert Nvidia().peer_access(shared, shared) and Nvidia().peer_access(shared, exclusive) is None
+
+
+@pytest.mark.parametrize(
+    ("capability", "triton", "backward", "offered"),
+    [
+        ((9, 0), ["3.6.0"], False, True),
+        ((9, 0), ["3.6.0"], True, False),
+        ((9, 0), ["3.7.0"], False, False),
+        ((9, 0), [], False, False),
+        ((10, 0), ["3.6.0"], False, False),
+    ],
+)
+def test_the_gluon_kernel_is_offered_only_where_it_was_proved(
+    monkeypatch, capability, triton, backward, offered
+):
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: capability)
+    installed = [SimpleNamespace(version=each) for each in triton]
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: installed)
+    assert bool(Nvidia().attention_kernels(backward)) == offered

@@ -163,6 +163,18 @@ def test_hosts_with_one_name_and_one_uuid_are_still_different_machines(monkeypat
     assert [finding.host for finding in result.findings] == ["node2"]
 
 
+def test_a_host_with_other_software_is_not_given_a_kernel_that_it_may_lack(monkeypatch):
+    def behave(task):
+        kernel = task.slot.host if task.method == "choose" else task.choice["kernel"]
+        return Script(Outcome(value=100 + task.slot.rank, unit="GB/s", choice={"kernel": kernel}))
+
+    fleet = cluster(3, 1, behave)
+    for host, version in zip(fleet.hosts, ("2.8", "2.11", "2.11"), strict=True):
+        host.software = {"torch": version, "driver": host.name}
+    rows = fleet.run(monkeypatch, COPY).results
+    assert [row.choice["kernel"] for row in rows] == ["node1", "node3", "node3"]
+
+
 def test_a_task_does_not_grow_with_its_group(monkeypatch):
     fleets = [cluster(hosts, 8) for hosts in (2, 32)]
     for fleet in fleets:

@@ -67,7 +67,8 @@ class CaseScheduler:
         self, rounds: Sequence[Sequence[Slot]] | None = None, seconds: float | None = None
     ) -> None:
         tasks = {slot.rank: Task([slot]) for slot in self.slots}
-        screening = Screening(tasks, self._dispatch, self._stored, self._record)
+        hosts = self._recorder.hardware.hosts
+        screening = Screening(tasks, self._dispatch, self._stored, self._record, hosts)
         if self._job.case.screens:
             screening.choose({rank: row.choice for rank, row in (self._earlier or {}).items()})
 

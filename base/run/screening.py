@@ -8,7 +8,8 @@ from typing import Any
 
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.plugins.slots import Slot
-from chipmark.base.results.model import Outcome
+from chipmark.base.results.model import Host, Outcome
+from chipmark.base.results.tuning import DECIDING_SOFTWARE
 from chipmark.base.run.attempt import Task
 from chipmark.base.run.dispatch import Dispatch
 
@@ -21,6 +22,7 @@ class Screening:
     dispatch: Dispatch
     stored: Callable[[Slot], list[StoredChoice]]
     record: Callable[[Sequence[Slot], Outcome], None]
+    hosts: Mapping[str, Host]
     notes: dict[int, list[str]] = field(default_factory=dict)
     _crashes: dict[int, Outcome] = field(default_factory=dict)
     _best: dict[Hashable, Outcome] = field(default_factory=dict)
@@ -39,7 +41,9 @@ class Screening:
             task.choice = self._best[self._kind(task.slots[0])].choice or {}
 
     def _kind(self, slot: Slot) -> Hashable:
-        return slot.device.name, slot.sharers, slot.rank in self._crashes
+        # Under other software, the same chip may lack the chosen kernel.
+        software = tuple(map(self.hosts[slot.host].software.get, DECIDING_SOFTWARE))
+        return slot.device.name, software, slot.sharers, slot.rank in self._crashes
 
     def _screen(self, slots: list[Slot]) -> None:
         slots = [slot for slot in slots if self._kind(slot) not in self._best]
