@@ -14,7 +14,8 @@ from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, FlagPerf, StoredChoice
 from chipmark.base.results.model import Outcome
 from chipmark.base.settings.values import Count, Seconds, Settings
-from chipmark.cases.matmul import Product, Shape, describe_product, enter_precision
+from chipmark.cases import shapes
+from chipmark.cases.matmul import TORCH, Product, Shape, describe_product, enter_precision
 from chipmark.cases.matmul_screening import Screening
 from chipmark.cases.screening import optional_kernel
 
@@ -70,7 +71,7 @@ class Computation(Case):
         figures = {} if bench.round else {"burst": bench.timer.burst(work)}
         if self.precision.fast_accumulation and not bench.round:
             with optional_kernel(bench, "fast accumulation"):
-                fast = product.work(fast_accumulation=True)
+                fast = _for_torch(bench, product).work(fast_accumulation=True)
                 figures["fast_accumulation_burst"] = bench.timer.burst(fast)
                 seconds = min(bench.settings.seconds, PERIOD_SECONDS)
                 figures["fast_accumulation"] = bench.timer.sustained(fast, seconds)
@@ -88,3 +89,13 @@ class Computation(Case):
             settings={**shape._asdict(), "layout": product.layout},
             choice={key: value for key, value in choice.items() if key != "step_seconds"},
         )
+
+
+def _for_torch(bench: Bench, product: Product) -> Product:
+    """torch's tiles do not fill the device at a shape that was made for another tile."""
+    settings, precision = bench.settings_as(MatmulSettings), product.precision
+    own_tile = bench.choice["kernel"] != TORCH and precision.name in bench.vendor.kernel_tiles
+    sizes = shapes.wave_sizes(bench, bench.vendor.tile, range(1, 2), 1)
+    if not (own_tile and sizes) or settings.m or settings.n:
+        return product
+    return Product(bench, precision, Shape(*sizes[0], product.shape.k), product.layout)

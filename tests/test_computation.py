@@ -218,6 +218,19 @@ def test_tuning_finds_a_kernel_that_leads_only_when_sustained(monkeypatch, small
     assert (choice["kernel"], choice["m"] * choice["n"] % (4 * 48 * 48)) == ("offered", 0)
 
 
+def test_fast_accumulation_runs_at_a_shape_that_suits_torch(monkeypatch, small_waves):
+    vendor, real_work, fast_shapes = OwnTile(), Product.work, []
+    vendor.tile, vendor.kernel_tiles = (32, 32), {"FP8": (48, 48)}
+
+    def work(product, kernel="torch", fast_accumulation=False):
+        fast_shapes.extend([product.shape] * fast_accumulation)
+        return real_work(product, "torch", fast_accumulation)
+
+    monkeypatch.setattr(Product, "work", work)
+    outcome = run_case(case("FP8"), vendor, small_waves, stored(m=96, n=96))
+    assert (outcome.settings["m"], fast_shapes) == (96, [(64, 64, 48)])
+
+
 @pytest.mark.parametrize(("kernel", "kept"), [("offered", True), ("gone", False)])
 def test_a_shape_is_screened_again_if_its_kernel_is_gone(monkeypatch, small_waves, kernel, kept):
     monkeypatch.setattr(matmul_screening, "quick_rate", lambda _, work: work.amount)
