@@ -35,6 +35,7 @@ class Computation(Case):
     settings = MatmulSettings
     component = "compute"
     check_settings = {"m": 256, "n": 256, "k": 256}
+    kernel_margin = 0.07  # torch's own FP8 kernel on an H200
     screens = True
     adds_up = True
 

@@ -146,7 +146,30 @@ def shipped_h100(factor):
     fleet.result.results = fleet.rows(BF16)
     fleet.result.results[0].value = entry["value"] * factor
     fleet.result.results[0].expected = {"shipped": entry["value"]}
+    fleet.result.results[0].kernel = entry["choice"]["kernel"]
     return fleet
+
+
+@pytest.mark.parametrize(
+    ("case", "value", "kernel", "torch", "passes"),
+    [
+        ("model-attention", 312, "torch", "2.4", True),  # a healthy H100 on the flash back end
+        ("model-attention", 200, "torch", "2.4", False),
+        ("model-attention", 520, "torch", None, False),
+        ("model-attention", 520, "triton gluon", "2.10", False),
+        ("computation-FP8", 1100, "torch", "2.4", True),
+        ("computation-FP8", 1000, "torch", "2.4", False),
+    ],
+)
+def test_software_without_the_shipped_kernel_is_not_taken_for_a_slow_card(
+    case, value, kernel, torch, passes
+):
+    result = chipmark.load(ROOT / "examples/h100.json")
+    (row,) = [each for each in result.results if each.case == case]
+    row.expected, row.value, row.kernel = {"shipped": row.value}, value, kernel
+    if torch:
+        result.hosts[0].software["torch"] = torch
+    assert [each.kind for each in judge(result, None).findings] == ([] if passes else ["reference"])
 
 
 def test_the_shipped_figure_catches_a_lone_slow_card():

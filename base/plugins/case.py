@@ -77,6 +77,7 @@ class Case:
     swept: str = "value"  # the figure of each point that reports show
     component: Component | None = None  # the hardware that limits the figure
     floor: float | None = None  # the share of its peak that any healthy device reaches
+    kernel_margin: float = 0  # the share of a shipped figure that other software's kernel may lose
     by_default: bool = True
     variables: Mapping[str, str] = {}  # that its workers need as they start
     screens: bool = False  # it has `choose`, and so can be tuned
