@@ -1,5 +1,6 @@
 """What only a real NVIDIA GPU can show. One is enough."""
 
+import json
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from chipmark.base.measure.precisions import PRECISIONS
 from chipmark.base.plugins import native
 from chipmark.cases.attention_kernels import by_torch
 from chipmark.cases.bandwidth import MemoryBandwidth
+from chipmark.cases.computation import Computation
 from chipmark.cases.copies import Route, copying, latency
 from chipmark.cases.matmul import Product, Shape, enter_precision
 from chipmark.cases.patterns import allocate, fill
@@ -51,6 +53,28 @@ def test_the_large_tiles_are_right_and_as_exact_as_torchs_kernel(bench, name):
         product.verify(product.work(kernel))
         errors.append(float((product.out[:64] - expected).norm()))
     assert errors[1] < 1.02 * errors[0]  # FP8's fast accumulation would be far worse
+
+
+@pytest.mark.parametrize("kernel", ["cuBLASLt 176x128", "gone"])
+def test_an_entry_from_other_software_gives_a_shape_that_suits_its_kernel(bench, kernel):
+    shape, vendor = Shape(2112, 2816, 65536), bench.vendor
+    if not Product(bench, PRECISIONS["FP8"], shape, "nt").offered:
+        pytest.skip("needs a Hopper GPU and a recent cuBLASLt")
+    choice = {**shape._asdict(), "layout": "nt", "kernel": kernel}
+    stored = [{"origin": "shipped", "choice": choice, "same_software": False}]
+    if kernel == "gone":
+        vendor.matmul_kernels = lambda *_: {}
+    outcome = run_case(Computation(PRECISIONS["FP8"]), vendor, bench.slot.device, stored)
+    expected = ("torch", False) if kernel == "gone" else (kernel, True)
+    assert (outcome.kernel, outcome.settings["m"] == shape.m) == expected
+
+
+def test_tuning_finds_the_large_tile(bench, cli, tmp_path):
+    if not Product(bench, PRECISIONS["FP8"], Shape(2112, 2816, 1024), "nt").offered:
+        pytest.skip("needs a Hopper GPU and a recent cuBLASLt")
+    cli("tune", "computation-FP8", "--set", "seconds=1")
+    (entry,) = (tmp_path / "data/chipmark/tuned").glob("*.json")
+    assert json.loads(entry.read_text())["choice"]["kernel"] == "cuBLASLt 176x128"
 
 
 def test_a_torch_that_gives_no_uuid_still_finds_its_device(bench):
