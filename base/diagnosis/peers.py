@@ -24,7 +24,7 @@ from chipmark.base.results.conditions import conditions
 from chipmark.base.results.model import Figure, Row
 from chipmark.base.results.parts import Part, hosts_of
 from chipmark.base.results.samples import FADING, fade
-from chipmark.base.results.tuning import DECIDING_SOFTWARE
+from chipmark.base.results.tuning import deciding_software
 from chipmark.base.text import number
 
 STALL_SECONDS = 0.06  # healthy BI-V150 cards stall for nearly this long
@@ -95,7 +95,7 @@ def _set_up(row: Row, hardware: Hardware) -> Hashable:
     unknown_slot = row.declared.component == "host link" and not hardware.slot(Part.of(row))[0]
     if row.members or unknown_slot or row.declared.component == "capacity" or not (device and host):
         return None
-    software = tuple(map(host.software.get, DECIDING_SOFTWARE))
+    software = deciding_software(host.software)
     limit = row.telemetry and row.telemetry.power_limit_w
     return limit, software, device.units, device.cache_bytes
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,11 @@ from chipmark.base.results.record import Record
 MAX_BYTES = 1 << 20
 # A choice stays valid across drivers and Python releases, but kernels differ with these.
 DECIDING_SOFTWARE = ("torch", "triton", "cuda", "cublaslt")
+
+
+def deciding_software(software: Mapping[str, str]) -> tuple[str | None, ...]:
+    """Where this is equal, the same kernels are on offer."""
+    return tuple(map(software.get, DECIDING_SOFTWARE))
 
 
 class Entry(Record):

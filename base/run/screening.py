@@ -9,7 +9,7 @@ from typing import Any
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.plugins.slots import Slot
 from chipmark.base.results.model import Host, Outcome
-from chipmark.base.results.tuning import DECIDING_SOFTWARE
+from chipmark.base.results.tuning import deciding_software
 from chipmark.base.run.attempt import Task
 from chipmark.base.run.dispatch import Dispatch
 
@@ -42,7 +42,7 @@ class Screening:
 
     def _kind(self, slot: Slot) -> Hashable:
         # Under other software, the same chip may lack the chosen kernel.
-        software = tuple(map(self.hosts[slot.host].software.get, DECIDING_SOFTWARE))
+        software = deciding_software(self.hosts[slot.host].software)
         return slot.device.name, software, slot.sharers, slot.rank in self._crashes
 
     def _screen(self, slots: list[Slot]) -> None:

@@ -11,7 +11,7 @@ from chipmark.base.files import write_whole
 from chipmark.base.plugins.case import StoredChoice
 from chipmark.base.plugins.vendor import Vendor
 from chipmark.base.results.model import Result
-from chipmark.base.results.tuning import DECIDING_SOFTWARE, Entry, read_entry
+from chipmark.base.results.tuning import Entry, deciding_software, read_entry
 
 
 def user_folder() -> Path:
@@ -36,7 +36,7 @@ def look_up(
         if (entry := read_entry(path)) is None:
             log(f"did not use the tuning entry {path}: it is damaged, or from a newer chipmark")
             continue
-        same = all(entry.software.get(name) == software.get(name) for name in DECIDING_SOFTWARE)
+        same = deciding_software(entry.software) == deciding_software(software)
         found.append(StoredChoice(origin=origin, choice=entry.choice, same_software=same))
     return found
 
