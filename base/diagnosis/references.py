@@ -55,15 +55,14 @@ def against_references(
 def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence | None:
     allowed = ROUGH_TOLERANCE if row.quick else SHIPPED_TOLERANCE
     expected = row.expected.get(SHIPPED)
-    entry, cause = _shipped_entries(vendor).get((hardware.chip(row), row.case)), None
-    if entry and entry.value == expected:
-        cause = _other_software(entry, hardware.hosts[str(row.host)].software)
-        case = installed().cases.get(row.case)
-        if cause and case and row.kernel != entry.choice.get("kernel"):
-            allowed = 1 - (1 - allowed) * (1 - case.kernel_margin)
     found = _short_of(row, expected, allowed, "chipmark's reference for this chip")
-    if found:
-        found.cause = cause
+    entry = found and _shipped_entries(vendor).get((hardware.chip(row), row.case))
+    if found and entry and entry.value == expected:
+        found.cause = _other_software(entry, hardware.hosts[str(row.host)].software)
+        case = installed().cases.get(row.case)
+        if found.cause and case and row.kernel != entry.choice.get("kernel"):
+            allowed = 1 - (1 - allowed) * (1 - case.kernel_margin)
+            return found if shortfall(row, best_value(row), entry.value) > allowed else None
     return found
 
 
