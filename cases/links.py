@@ -66,7 +66,7 @@ def fit_message(
         work = prepare(size)
         work.step()  # connects, and registers the buffers
         timer.slowest(0)
-        growth = STEP_SECONDS / timer.pace(work)
+        growth = STEP_SECONDS / timer.best_pace(work)
         if growth < 2:
             break
         size = min(size << min(int(math.log2(growth)), 3), largest)

@@ -96,7 +96,7 @@ class Screening:
                 work = product.work()
                 if not rates and self._bench.vendor.device_type == "cpu":
                     product.verify(work)  # spares a slow device the screening of a mode it lacks
-                rates[layout] = work.rate(self._bench.timer.pace(work))
+                rates[layout] = work.rate(self._bench.timer.best_pace(work))
             except (Skipped, RuntimeError):
                 if not rates:  # every library takes the first layout, so this is about no layout
                     raise

@@ -22,10 +22,10 @@ Kernels = Mapping[str, Callable[[], Work]]  # by name, likeliest first
 
 
 def quick_rate(bench: Bench, work: Work) -> float:
-    """A kernel's rate in one short burst. Bursts repeat well, so they rank kernels quickly."""
+    """A kernel's rate in short bursts. Bursts repeat well, so they rank kernels quickly."""
     bench.synchronize()
     time.sleep(min(REST_SECONDS, bench.settings.seconds / 50))
-    pace = bench.timer.pace(work, min(BURST_SECONDS, bench.settings.seconds / 50))
+    pace = bench.timer.best_pace(work, min(BURST_SECONDS, bench.settings.seconds / 50))
     bench.supervisor.expect(10 * pace)
     return work.rate(pace)
 

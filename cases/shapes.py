@@ -53,7 +53,7 @@ def speed(bench: Bench, precision: Precision, layout: str, step_seconds: float) 
     side, last = FIRST_SIDE, 0.0
     while True:
         work: Work = Product(bench, precision, cube(side), layout).work()
-        pace = bench.timer.pace(work)
+        pace = bench.timer.best_pace(work)
         side, rate = 2 * side, work.amount / pace
         # While the rate still leaps, a call's time is overhead, such as threads on a busy machine.
         telling = pace > step_seconds or (pace > step_seconds / 8 and rate < 2 * last)

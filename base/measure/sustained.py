@@ -74,6 +74,9 @@ class Sustained:
         less_is_better = work.rate(2) > work.rate(1)
         speeds = [1 / each if less_is_better else each for each in figure.samples]
         figure.disturbed = disturbance(speeds, total)
+        planned = sum(counts) * (pace - self._check_seconds)
+        if not timer.settings.iters and self._seconds > BRIEF_SECONDS and total < planned / 2:
+            figure.disturbed = "a pause before the timed steps"
         if waited > max(MAX_WAITING_SHARE * total, MIN_WAITING_SECONDS):
             figure.disturbed = "other load on the processor"
         capped = sampler and timer.telemetry and "power_cap" in (timer.telemetry.throttle or ())

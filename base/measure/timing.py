@@ -22,6 +22,8 @@ from chipmark.base.settings.values import Settings
 
 BURST_GROUPS, BURST_SECONDS, REST_SECONDS = 4, 0.008, 0.03
 PACE_SECONDS = 0.003
+MAX_READINGS, READINGS_AGREE = 3, 1.2
+LONG_STEP_SECONDS = 0.2  # twice the longest pause that a container's CPU quota makes
 # A device's timer may differ from the host's clock by this factor plus the cost of waiting.
 TIMER_FACTOR, TIMER_SLACK_SECONDS = 1.5, 0.25
 
@@ -105,6 +107,17 @@ class Timer:
                 return spent / count
             count = int(min(limit, max(2 * count, min(1.2 * count * seconds / spent, 50 * count))))
 
+    def best_pace(self, work: Work, seconds: float = PACE_SECONDS) -> float:
+        """A pace to decide by. A pause of the host can spoil any one reading, so two must agree."""
+        best = self.pace(work, seconds)
+        for _ in range(MAX_READINGS - 1):
+            if best > LONG_STEP_SECONDS:
+                break
+            best, other = sorted((best, self.pace(work, seconds)))
+            if other < READINGS_AGREE * best:
+                break
+        return best
+
     def minimum(self, value: int) -> int:
         """The least of the ranks' values."""
         return -int(self.slowest(-value))
@@ -149,9 +162,16 @@ class Timer:
         return make_figure(work, work.rate(median(spans) / count), counts, spans, sum(spans))
 
     def warm_up(self, work: Work) -> float:
+        """The seconds in one step."""
+        began = time.perf_counter()
         for _ in range(min(self.settings.warmup, 1)):
             work.step()
+        self.clock.synchronize()
+        first = time.perf_counter() - began
         pace = self.pace(work)
+        # Slower than the cold step: a pause, which would cut the settling short.
+        if self.settings.iters is None and pace > 2 * self.slowest(first):
+            pace = min(pace, self.pace(work))
         self.expect(pace * self.settings.warmup)
         for _ in range(self.settings.warmup - 1):
             work.step()
