@@ -46,7 +46,7 @@ class Screening:
             self._try_kernels(self._product(shape, layout), most=None)
         if self._bench.tuning:
             self._hold_finals()
-        return self._best_that_is_right("screening")
+        return self._winner("screening")
 
     def _confirm(self, entry: StoredChoice) -> Outcome:
         choice = entry.choice
@@ -55,7 +55,7 @@ class Screening:
             self._try_kernels(product, most=None)
             if self._suits_a_lost_kernel(product, choice["kernel"]):
                 self._try_shapes()
-            return self._best_that_is_right(entry.origin)
+            return self._winner(entry.origin)
         work = product.work(choice["kernel"])
         with blaming_device(work.kernel == TORCH):
             product.verify(work)
@@ -88,7 +88,7 @@ class Screening:
                     return
 
     def _usable_layouts(self) -> list[str]:
-        """Fastest first. On a CPU one layout of BF16 can be twenty times slower than another."""
+        """On a CPU one layout of BF16 can be twenty times slower than another."""
         rates: dict[str, float] = {}
         for layout in self._precision.layouts:
             try:
@@ -105,7 +105,7 @@ class Screening:
         ]
 
     def _try_kernels(self, product: Product, most: int | None) -> None:
-        """torch's kernel, and at most so many of the vendor's."""
+        """torch's kernel, and at most so many of the vendor's, if they are right."""
         offered: Iterable[str] = ()
         with optional_kernel(self._bench, "the vendor's kernels"):
             offered = list(product.offered)[:most]
@@ -118,9 +118,8 @@ class Screening:
                     raise
         for kernel in offered:
             with optional_kernel(self._bench, f"kernel {kernel}"):
-                self._rates[key._replace(kernel=kernel)] = quick_rate(
-                    self._bench, product.work(kernel)
-                )
+                product.verify(work := product.work(kernel))
+                self._rates[key._replace(kernel=kernel)] = quick_rate(self._bench, work)
 
     def _hold_finals(self) -> None:
         """The power limit can reorder the leaders, so they run sustained, twice over, in turn."""
@@ -136,17 +135,13 @@ class Screening:
                 spare[candidate] += figure.value / 2
         self._rates = {each: rate or self._rates[each] / 100 for each, rate in spare.items()}
 
-    def _best_that_is_right(self, origin: str) -> Outcome:
-        for candidate in self._ranked():
-            product = self._product(candidate.shape, candidate.layout)
-            if candidate.kernel == TORCH:
-                with blaming_device(True):
-                    product.verify(product.work())
-                break
-            with optional_kernel(self._bench, f"kernel {candidate.kernel}"):
-                product.verify(product.work(candidate.kernel))
-                break
-        return self._outcome(candidate, origin)
+    def _winner(self, origin: str) -> Outcome:
+        best = self._ranked()[0]
+        if best.kernel == TORCH:
+            product = self._product(best.shape, best.layout)
+            with blaming_device(True):
+                product.verify(product.work())
+        return self._outcome(best, origin)
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self._rates, key=lambda each: -self._rates[each])

@@ -115,6 +115,15 @@ def test_a_vendor_kernel_wins_only_if_it_is_right(slow_torch):
     assert "did not use kernel offered" in outcome.notes[0]
 
 
+def test_a_wrong_kernel_is_reported_even_if_it_is_slow():
+    def slow_and_wrong(a, b, out):
+        time.sleep(0.05)
+        out.zero_()
+
+    outcome = run_case(case("FP32"), Offers(slow_and_wrong), **SMALL)
+    assert outcome.kernel == "torch" and "did not use kernel offered" in outcome.notes[0]
+
+
 @pytest.mark.parametrize(
     ("message", "ending"),
     [

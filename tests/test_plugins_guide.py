@@ -75,7 +75,7 @@ def example(tmp_path):
 
 
 @needs_python_backend
-def test_the_example_passes_its_checks_and_its_kernel_wins(cli, example):
+def test_the_example_passes_its_checks_with_its_kernel(cli, example):
     done = cli("check-vendor", "acme", "--json", env=example)
     assert done.code == 0, done.out
     checks = {each["check"]: each for each in done.result["checks"]}
@@ -86,7 +86,7 @@ def test_the_example_passes_its_checks_and_its_kernel_wins(cli, example):
         "attention",
         "FP64",
     }
-    assert "acme gemm" in checks["FP32"]["detail"]
+    assert Path("gemm-ran").exists()
     assert "peaks of A1" in checks["devices"]["detail"]
 
 

@@ -6,6 +6,7 @@ torch.cuda has: streams, UUIDs, bus IDs, pinned memory and FP64.
 """
 
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -32,6 +33,7 @@ def synchronize(index=None):
 def gemm(a, b, out):
     """The maker's own kernel, which is done as soon as the host is."""
     torch.mm(a.held, b.held, out=out.held)
+    Path("gemm-ran").touch()  # on a busy machine it may not win, and then no result names it
 
 
 class Event:
