@@ -109,6 +109,7 @@ class Fleet:
         self.failing = {}  # (case, host, device): the script
         self.sensed = {}  # (host, device): telemetry
         self.down = set()
+        self.on_sockets = set()  # hosts whose data does not take their adapters
         self.hosts = {name: self._host(name) for name in self.names}
         self.links = {name: dict(self.board.links) for name in self.names}
 
@@ -173,9 +174,10 @@ class Fleet:
             return Script(Outcome())
         if task.pair:
             directions = (task.pair, task.pair[::-1])
-            return Script(
-                Outcome(pairs=[self._pair(task, a, b) for a, b in directions], transport="nccl")
-            )
+            hosts = {end.host for end in task.pair}
+            sockets = len(hosts) > 1 and bool(hosts & self.on_sockets)
+            pairs = [self._pair(task, a, b) for a, b in directions]
+            return Script(Outcome(pairs=pairs, transport="nccl", sockets=sockets))
         nominal = {BF16: 700, ALL_REDUCE: 200}.get(task.case) or 26 * slot.device.slot_width / 16
         figure = self._figure(nominal, task, (slot.host, None) if task.size > 1 else here)
         if task.method != "measure":

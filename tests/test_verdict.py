@@ -10,6 +10,7 @@ from standin import Script
 import chipmark
 from chipmark import Outcome
 from chipmark.base.cli.main import app
+from chipmark.base.diagnosis import references
 from chipmark.base.diagnosis.findings import judge
 
 pytestmark = pytest.mark.slow
@@ -127,6 +128,53 @@ def test_the_retest_fails_until_the_fault_is_repaired(monkeypatch, fleet, fault)
         assert retest(fleet, monkeypatch, again.retest) == 1
     fleet.repair()
     assert retest(fleet, monkeypatch, found.retest) == 0, found.retest
+
+
+def rdma_switched_off(fleet):
+    fleet.on_sockets = set(fleet.names)
+
+
+def host_without_rdma(fleet):
+    fleet.on_sockets = {"node1"}
+    fleet.hosts["node1"].rdma, fleet.hosts["node1"].ports = [], []
+
+
+def outside_the_fabric(*indices):
+    def plant(fleet):
+        for index in indices:
+            fleet.hosts["node1"].devices[index].fabric = None
+
+    return plant
+
+
+def under_the_shipped_figure(fleet):
+    fleet.slow_down(BF16, 0.2, lambda end: True)
+
+
+@pytest.mark.parametrize(
+    ("board", "kind", "plant"),
+    [
+        ("HGX", "sockets", rdma_switched_off),
+        ("HGX", "sockets", host_without_rdma),
+        ("HGX", "slow-host", slow(INSIDE, lambda *ends: True, by=0.7)),
+        ("HGX", "reference", under_the_shipped_figure),
+        ("NVL72", "wiring", outside_the_fabric(2)),
+        ("NVL72", "wiring", outside_the_fabric(0, 1, 2, 3)),
+    ],
+)
+def test_every_retest_of_a_network_or_fleet_wide_fault_fails(
+    monkeypatch, fleet, board, kind, plant
+):
+    shipped = references._shipped_entries("nvidia")
+    monkeypatch.setattr(references, "_shipped_entries", lambda vendor: shipped)
+    fleet = Fleet(board, 4)
+    plant(fleet)
+    findings = fleet.run(monkeypatch).findings
+    assert {each.kind for each in findings} == {kind}
+    commands = sorted({each.retest for each in findings})
+    assert {retest(fleet, monkeypatch, each) for each in commands} == {1}, commands
+    fleet.repair()
+    assert {retest(fleet, monkeypatch, each) for each in commands} == {0}, commands
 
 
 def test_the_retest_of_a_slow_majority_and_of_a_baseline_fails_too(monkeypatch, fleet):
