@@ -58,7 +58,9 @@ class ModelAttention(ModelCase):
     summary = "causal attention in BF16, forward"
     unit = "TFLOPS"
     component = "compute"
-    kernel_margin = 0.5  # torch's flash back end on an H100
+
+    def kernel_margin(self, kernel: str | None) -> float:
+        return 0.5  # torch's flash back end on an H100
 
     def warm_ups(self, vendor: Vendor, device: Device) -> list[Callable[[], object]]:
         """cuDNN and Triton take seconds to build each of their kernels."""

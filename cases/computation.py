@@ -35,7 +35,6 @@ class Computation(Case):
     settings = MatmulSettings
     component = "compute"
     check_settings = {"m": 256, "n": 256, "k": 256}
-    kernel_margin = 0.07  # torch's own FP8 kernel on an H200
     screens = True
     adds_up = True
 
@@ -53,6 +52,11 @@ class Computation(Case):
 
     def describe_workload(self, settings: Mapping[str, Any]) -> str:
         return describe_product(settings)
+
+    def kernel_margin(self, kernel: str | None) -> float:
+        if (self.precision.name, kernel) == ("INT8", TORCH):
+            return 0.42  # on an H100, since torch gives cuBLASLt no workspace
+        return 0.07  # torch's own FP8 kernel on an H200
 
     def choose(self, bench: Bench, stored: Sequence[StoredChoice]) -> Outcome:
         enter_precision(bench, self.precision)

@@ -159,6 +159,9 @@ def shipped_h100(factor):
         ("model-attention", 520, "triton gluon", "2.10", False),
         ("computation-FP8", 1100, "torch", "2.4", True),
         ("computation-FP8", 1000, "torch", "2.4", False),
+        ("computation-INT8", 874, "torch", "2.4", True),  # cuBLASLt cannot be called
+        ("computation-INT8", 700, "torch", "2.4", False),
+        ("computation-INT8", 874, "cuBLASLt #7", "2.4", False),
     ],
 )
 def test_software_without_the_shipped_kernel_is_not_taken_for_a_slow_card(

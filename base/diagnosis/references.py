@@ -61,7 +61,7 @@ def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence
         found.cause = _other_software(entry, hardware.hosts[str(row.host)].software)
         case = installed().cases.get(row.case)
         if found.cause and case and row.kernel != entry.choice.get("kernel"):
-            allowed = 1 - (1 - allowed) * (1 - case.kernel_margin)
+            allowed = 1 - (1 - allowed) * (1 - case.kernel_margin(row.kernel))
             return found if shortfall(row, best_value(row), entry.value) > allowed else None
     return found
 

@@ -77,7 +77,6 @@ class Case:
     swept: str = "value"  # the figure of each point that reports show
     component: Component | None = None  # the hardware that limits the figure
     floor: float | None = None  # the share of its peak that any healthy device reaches
-    kernel_margin: float = 0  # the share of a shipped figure that other software's kernel may lose
     by_default: bool = True
     variables: Mapping[str, str] = {}  # that its workers need as they start
     screens: bool = False  # it has `choose`, and so can be tuned
@@ -121,6 +120,10 @@ class Case:
         figures = [pair.headline for pair in pairs if pair.headline]
         worst = min if (self.better or units.better(self.unit)) == "more" else max
         return Outcome.of(worst(figures, key=lambda each: each.value), label="worst pair")
+
+    def kernel_margin(self, kernel: str | None) -> float:
+        """The share of a shipped figure that is lost where other software has only this kernel."""
+        return 0
 
     def timed_seconds(self, settings: Settings, seconds: float) -> float:
         """For `--dry-run`: a task's timed work, if one figure takes `seconds`."""
