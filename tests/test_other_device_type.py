@@ -15,7 +15,8 @@ def test_every_case_runs_on_a_privateuse1_device(cli, tmp_path):
         "settings: {seconds: 0.05, iters: 2, size: 1MiB, m: 128, n: 128, k: 128, shapes: 8x8x8}\n"
     )
     arguments = ("run", "--vendor", "acme", "--env", "env.yaml", "--json")
-    done = cli(*arguments, env=python_path(tmp_path / "site", ACME))
+    longer = "--set=computation-FP32.iters=1000"  # two steps may end before the first reading
+    done = cli(*arguments, longer, env=python_path(tmp_path / "site", ACME))
 
     others = {
         row["case"]: (row["status"], row["reason"]) for row in done.rows() if not row["value"]
