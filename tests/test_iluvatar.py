@@ -183,6 +183,7 @@ def test_its_cuda_hooks_run_on_an_nvidia_card(cli, tmp_path):
     for name in ("main_memory-bandwidth", "main_memory-capacity", "interconnect-h2d"):
         assert done.row(name)["status"] == "ok"
     row = done.row("computation-FP16")
+    assert (row["status"], row["steps"]) == ("ok", 2000)
     assert (row["settings"]["m"], row["telemetry"]["power_w"]["mean"]) == (6144, 140)
 
 
