@@ -108,7 +108,7 @@ class Timer:
             count = int(min(limit, max(2 * count, min(1.2 * count * seconds / spent, 50 * count))))
 
     def best_pace(self, work: Work, seconds: float = PACE_SECONDS) -> float:
-        """A pace to decide by. A pause of the host can spoil any one reading, so two must agree."""
+        """A pace to decide by. A pause of the host can spoil a reading, so the best one counts."""
         best = self.pace(work, seconds)
         for _ in range(MAX_READINGS - 1):
             if best > LONG_STEP_SECONDS:

@@ -57,7 +57,6 @@ def timer_times(factor):
     return {"elapsed": lambda self, start, end: factor * Acme.elapsed(self, start, end)}
 
 
-# Fault: the check that must catch it, words of its advice, and the hooks that differ from Acme's.
 def offering(kernel):
     return {"attention_kernels": lambda self, backward: {"own": kernel}}
 
@@ -66,6 +65,7 @@ def forward_only(q, k, v, causal):
     return by_torch(*(each.detach().cpu() for each in (q, k, v)), causal)
 
 
+# Fault: the check that must catch it, words of its advice, and the hooks that differ from Acme's.
 FAULTS = {
     "synchronize does not wait": ("synchronize", "must wait", {"synchronize": lambda *_: None}),
     "timer in milliseconds": ("timer", "must give seconds", timer_times(1000)),
