@@ -25,6 +25,7 @@ from chipmark.cases.attention_kernels import (
 from chipmark.cases.exams import BF16, FULL, ModelCase, exam_label, pick_exam
 from chipmark.cases.matmul import TORCH, enter_precision, poison, random_operand
 from chipmark.cases.probing import on_the_device, skip_if_lacking
+from chipmark.cases.screening import compile_risk, optional_kernel
 
 HEAD_SIZE = 128
 BACKWARD_FACTOR = 2.5  # of the forward pass's operations
@@ -85,14 +86,13 @@ class ModelAttention(ModelCase):
         # Without a fused kernel, torch keeps a score for every pair of tokens.
         for exam in names[names.index(largest) :]:
             try:
-                forward = partial(_Inputs(bench, EXAMS[exam]).forward, causal=True)
-                kernels = ranking(bench, forward, backward=False)
+                inputs = _Inputs(bench, EXAMS[exam])
+                kernels = ranking(bench, partial(inputs.forward, causal=True), backward=False)
                 break
             except Exception as error:
                 if exam == names[-1] or not bench.vendor.is_out_of_memory(error):
                     raise
-        with_backward = attention_kernels(bench, backward=True)
-        best = next((name for name in kernels if name in with_backward), TORCH)
+        best = _for_backward(bench, inputs, kernels)
         return Outcome(value=speed, choice={"exam": exam, "kernel": kernels[0], "backward": best})
 
     def measure(self, bench: Bench) -> Outcome:
@@ -194,6 +194,20 @@ class _Inputs:
             of_scores[:, -SAMPLE:].t() @ q,
             weights[:, -SAMPLE:].t() @ gradient,
         ]
+
+
+def _for_backward(bench: Bench, inputs: _Inputs, ranked: Sequence[str]) -> str:
+    """A vendor's kernel must be right first: a wrong figure would blame the device."""
+    kernels = attention_kernels(bench, backward=True)
+    for name in (each for each in ranked if each in kernels):
+        if name.startswith(TORCH):
+            return name
+        with optional_kernel(bench, f"kernel {name} for the backward pass"):
+            with compile_risk(bench, name):
+                work = inputs.backward(kernels[name])
+            work.check()
+            return name
+    return TORCH
 
 
 def _require_finite(tensors: Sequence[torch.Tensor]) -> None:

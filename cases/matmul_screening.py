@@ -116,7 +116,7 @@ class Screening:
             except Skipped:
                 if not self._rates:  # otherwise the library refuses this layout at this size
                     raise
-        for kernel in offered:
+        for kernel in (each for each in offered if key._replace(kernel=each) not in self._rates):
             with optional_kernel(self._bench, f"kernel {kernel}"):
                 product.verify(work := product.work(kernel))
                 self._rates[key._replace(kernel=kernel)] = quick_rate(self._bench, work)

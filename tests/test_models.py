@@ -88,6 +88,23 @@ def test_a_vendors_kernel_wins_only_if_it_is_right(monkeypatch):
     assert outcome.kernel == "acme" and "did not use kernel cheat" in outcome.notes[0]
 
 
+def test_a_vendors_wrong_backward_pass_is_not_blamed_on_the_device(monkeypatch):
+    class Offering(Accelerator):
+        def attention_kernels(self, backward):
+            return {
+                "faulty": lambda q, k, v, causal: FAULTS["wrong gradient"](
+                    q, k, v, is_causal=causal
+                ),
+                "acme": lambda q, k, v, causal: SDPA(q, k, v, is_causal=causal),
+            }
+
+    rates = iter([1, 3, 2])
+    monkeypatch.setattr(attention_kernels, "quick_rate", lambda *_: next(rates))
+    outcome = run_case(attention.ModelAttention(), Offering())
+    assert (outcome.kernel, outcome.figures["backward"].kernel) == ("faulty", "acme")
+    assert "did not use kernel faulty for the backward pass" in outcome.notes[0]
+
+
 class ForwardOnly(Accelerator):
     def __init__(self, name="acme"):
         self.kernel = name
