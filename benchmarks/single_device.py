@@ -110,6 +110,24 @@ def against_probes(targets: Targets, rows: Rows) -> None:
     targets.ratio("no mask / FlashAttention-3's paper (aim)", unmasked, 648, 1)
 
 
+def against_cudnn(targets: Targets, row: dict[str, Any]) -> None:
+    """torch's fastest attention on an H100, at the size of our own exam."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    from chipmark.cases.attention import EXAMS, FULL, HEAD_SIZE
+
+    size = EXAMS[FULL]
+    qkv = torch.randn(3, *size, HEAD_SIZE, device="cuda", dtype=torch.bfloat16)
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, *qkv)
+    for name, figure in {"causal": row, "no mask": row["figures"]["non_causal"]}.items():
+        causal = figure is row
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            seconds = seconds_a_step(partial(attend, is_causal=causal), "cuda", 3)
+        theirs = size.operations / (2 if causal else 1) / seconds / 1e12
+        targets.ratio(f"attention, {name} / cuDNN", figure["value"], theirs, 1)
+
+
 def cold(*arguments: str) -> tuple[Rows, float]:
     """With no compiled Triton kernel left from an earlier run."""
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
@@ -130,6 +148,7 @@ def on_gpu(targets: Targets, runs: int, long: float, keep: str | None) -> None:
         targets.limit("default run, cold", seconds, 40, "s")
         history.append(rows)
     against_probes(targets, rows)
+    against_cudnn(targets, rows["model-attention"])
     for precision, (floor, aim) in OVER_PLAIN.items():
         ours = rows[f"computation-{precision}"]["value"]
         plain = plain_loop(precision, 8192, "cuda", 2)
