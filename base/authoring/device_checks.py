@@ -10,7 +10,7 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from chipmark.base.authoring.load import TRIES, Load, seconds
+from chipmark.base.authoring.load import Load, median_ratio, seconds
 from chipmark.base.errors import Skipped, Wrong, describe, nearest
 from chipmark.base.lazy import torch
 from chipmark.base.measure.timing import TIMER_FACTOR
@@ -73,15 +73,11 @@ def placement(bench: Bench) -> str:
             raise Wrong("all work runs on the CPU: set `device_type` to torch's name for the chip")
         return "on torch's CPU device" + ("" if vendor.fallback else ", until `device_type` is set")
     load = _load(bench)
-    queued = min(_then(load.queue, load.read_back)[0] for _ in range(TRIES))
-    taken = load.fastest()
     # An accelerator works while the host goes on, or at least outruns it. A fallback does neither.
-    if queued > taken / 2:
+    if median_ratio(partial(load.share_left, load.queue)) < 0.5:
         on_host = Load(torch.device("cpu"), min(load.side, 1024))
-        if (
-            FASTER_THAN_HOST * taken
-            > on_host.fastest() * load.steps * (load.side / on_host.side) ** 3
-        ):
+        on_host.steps, scale = load.steps, (load.side / on_host.side) ** 3
+        if median_ratio(lambda: scale * on_host.finish() / load.finish()) < FASTER_THAN_HOST:
             raise Wrong(
                 "a matrix product blocks the host and is no faster than on the CPU, so it probably "
                 "falls back to the CPU: turn that off in `environment` or `start`"
@@ -96,14 +92,13 @@ def synchronize(bench: Bench) -> str:
         load.queue()
         bench.synchronize()
 
-    tries = [_then(queue_and_wait, load.read_back) for _ in range(TRIES)]
-    waited, left = min(tries, key=lambda pair: pair[1] / pair[0])
-    if left > waited / 2:
+    left = median_ratio(partial(load.share_left, queue_and_wait))
+    if left > 1 / 3:
         raise Wrong(
-            f"it returned with {left * 1e3:.0f} of {(waited + left) * 1e3:.0f} ms of work to go: "
+            f"it returned with {left:.0%} of the work to go: "
             "`synchronize` must wait for all that is queued on the device"
         )
-    return f"waited for {waited * 1e3:.0f} ms of work"
+    return f"waited for {1 - left:.0%} of the work"
 
 
 def timer(bench: Bench) -> str:
@@ -118,7 +113,7 @@ def timer(bench: Bench) -> str:
         on_host = seconds(mark, load.queue, mark, load.read_back, bench.synchronize)
         return vendor.elapsed(*marks) / on_host
 
-    ratio = min((against_host() for _ in range(TRIES)), key=lambda each: abs(each - 1))
+    ratio = median_ratio(against_host)
     if not 1 / TIMER_FACTOR <= ratio <= TIMER_FACTOR:
         raise Wrong(
             f"it read {ratio:.3g} times the host's clock: `elapsed` must give seconds, "
@@ -274,10 +269,6 @@ def backend(bench: Bench) -> str:
 
 def _load(bench: Bench) -> Load:
     return Load.fitted(bench.device, bench.memory)
-
-
-def _then(*actions: Callable[[], object]) -> list[float]:
-    return [seconds(action) for action in actions]
 
 
 class Check(Case):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from chipmark.base.lazy import torch
 FIRST_SIDE, LAST_SIDE = 256, 8192
 STEP_SECONDS, BATCH_SECONDS = 0.002, 0.04
 MAX_STEPS = 200  # a full launch queue would make the host wait
-TRIES = 3  # a busy host can spoil one reading, but hardly all
+TRIES = 9  # a busy host can spoil some readings, but hardly most
 
 
 def seconds(*actions: Callable[[], object]) -> float:
@@ -18,6 +19,11 @@ def seconds(*actions: Callable[[], object]) -> float:
     for action in actions:
         action()
     return time.perf_counter() - began
+
+
+def median_ratio(ratio: Callable[[], float]) -> float:
+    """A pause of the host moves a ratio of two times either way, so no single try may decide."""
+    return statistics.median(ratio() for _ in range(TRIES))
 
 
 class Load:
@@ -50,6 +56,11 @@ class Load:
 
     def finish(self) -> float:
         return seconds(self.queue, self.read_back)
+
+    def share_left(self, action: Callable[[], object]) -> float:
+        """The share of the work's time that comes after an action which queues it."""
+        taken, left = seconds(action), seconds(self.read_back)
+        return left / (taken + left)
 
     def fastest(self) -> float:
         return min(self.finish() for _ in range(TRIES))
