@@ -42,6 +42,19 @@ def test_the_python_api_and_two_runs_keep_two_files():
     assert chipmark.load(results[0].path).results == results[0].results
 
 
+def test_a_plugins_dataclass_of_tensors_does_not_import_torch():
+    script = """
+from __future__ import annotations
+import dataclasses, sys
+from chipmark.base.lazy import torch
+@dataclasses.dataclass
+class Buffers:
+    a: torch.Tensor
+assert "torch" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 @pytest.mark.slow
 def test_the_supervisor_and_the_look_ups_never_import_torch():
     script = """
