@@ -11,7 +11,7 @@ from chipmark.base.plugins.bench import Bench
 from chipmark.base.results.model import Outcome, Point
 from chipmark.base.settings.values import GIB, KIB, MIB, Seconds
 from chipmark.cases.bandwidth import CACHES, MIN_CACHES
-from chipmark.cases.probing import triton_kernels
+from chipmark.cases.probing import skip_if_lacking, triton_kernels
 from chipmark.cases.sizes import SizedCase, SizedSettings, given_size
 
 LINE_BYTES = 128  # each load takes a cache line of its own
@@ -35,6 +35,8 @@ class MemoryLatency(SizedCase):
     def measure(self, bench: Bench) -> Outcome:
         if (kernels := triton_kernels(bench)) is None:
             raise Skipped("needs Triton, which this device or environment lacks")
+        with skip_if_lacking("Triton kernels"):
+            _chase(bench, kernels, SMALLEST_BYTES).step()
         cache = bench.slot.device.cache_bytes or 0
         usual = 1 << (max(CACHES * cache, LEAST_LARGEST_BYTES) - 1).bit_length()
         sizes = [max(min(given_size(bench) or usual, MAX_BYTES), SMALLEST_BYTES)]

@@ -18,7 +18,8 @@ from chipmark.base.plugins.case import MIN_TRITON_SECONDS
 _LACKING = re.compile(
     r"not.?(yet )?(been )?(implemented|support)|unsupported|(no|does ?n.t|only.*) support"
     r"|not compiled for|invalid device function|could not run|no kernel image"
-    r"|module .* has no attribute|invalid scaling configuration"
+    r"|module .* has no attribute|invalid scaling configuration|swizzle"
+    r"|\b0 active drivers"  # Triton is installed, but has no back end for this device
     r"|divisible by|multiple of|greater than 16",
     re.IGNORECASE,
 )

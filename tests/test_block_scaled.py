@@ -58,7 +58,9 @@ def test_the_proof_needs_the_random_scales(monkeypatch, reference, precision, fo
         full = torch.kron(scales.float().contiguous(), torch.ones(rows, columns))
         return data.float() * (1 if forgets_scales else full)
 
-    def scaled_mm(a, b, scale_a, recipe_a, scale_b, recipe_b, output_dtype):
+    def scaled_mm(a, b, scale_a, recipe_a, scale_b, recipe_b, swizzle_a, swizzle_b, output_dtype):
+        # ROCm refuses a call that names no layout.
+        assert swizzle_a == swizzle_b == torch.nn.functional.SwizzleType.NO_SWIZZLE
         product = values(a, scale_a, recipe_a) @ values(b.t(), scale_b, recipe_b).t()
         return product.to(output_dtype)
 

@@ -47,9 +47,18 @@ def test_a_fallback_that_warns_only_once_is_skipped_each_time(bench):
         pass
 
 
-def test_a_build_for_an_old_cuda_lacks_int8():
-    with pytest.raises(Skipped), probing.skip_if_lacking("INT8"):
-        raise RuntimeError("_int_mm_out_cuda not compiled for CUDA")
+@pytest.mark.parametrize(
+    "words",
+    [
+        "_int_mm_out_cuda not compiled for CUDA",
+        "scale_a must be swizzled to SWIZZLE_32_4_4 format",
+        "NVFP4 block scaling on ROCm requires gfx1250 with ROCm 10.0 and SWIZZLE_128 scales",
+        "0 active drivers ([]). There should only be one.",
+    ],
+)
+def test_what_a_build_lacks_is_skipped(words):
+    with pytest.raises(Skipped), probing.skip_if_lacking("this"):
+        raise RuntimeError(words)
 
 
 @pytest.mark.parametrize(

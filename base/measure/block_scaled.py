@@ -93,7 +93,8 @@ class BlockScaled(Precision):
         for side in (operands.left, operands.right):
             recipe = getattr(functional.ScalingType, "BlockWise{}x{}".format(*side.block))
             arguments += [tile_scales(side.scales) if tiled else _by_column(side), recipe]
-        arguments += [functional.SwizzleType.SWIZZLE_32_4_4] * 2 * tiled
+        swizzles = functional.SwizzleType
+        arguments += [swizzles.SWIZZLE_32_4_4 if tiled else swizzles.NO_SWIZZLE] * 2
         # It takes no output, so `out` takes over the result's memory.
         return lambda: out.set_(multiply(*arguments, output_dtype=out.dtype))
 
