@@ -144,6 +144,12 @@ cases:
     assert "hunter2" not in done.out
 
 
+def test_workers_let_triton_fuse_multiply_adds(cli):
+    sim = {"faults": [{"do": "run", "command": "echo $TRITON_DEFAULT_FP_FUSION > seen"}]}
+    done = cli(*SLEEP, sim=sim, env={"TRITON_DEFAULT_FP_FUSION": "0"})
+    assert (done.code, Path("seen").read_text()) == (0, "1\n")
+
+
 def test_variables_are_set_before_the_worker_starts(cli):
     Path("sitecustomize.py").write_text("open('started', 'w')")
     path = f"{Path.cwd()}:{os.environ['PYTHONPATH']}"

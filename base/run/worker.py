@@ -42,6 +42,8 @@ class Worker:
         groups.use_network(boot.address)
         # Otherwise a store warns of every host that has no reverse DNS entry.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+        # From Triton 3.10, a multiply-add would otherwise be two instructions, at half the rate.
+        os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"
         self._world = self._join_mpi() if boot.mpi else None
         self._host: Host | None = None
         self._counters = CounterWatch(self._vendor, connection.send)

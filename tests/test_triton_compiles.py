@@ -1,0 +1,44 @@
+"""The installed Triton compiles the shipped kernels for an H100. That needs no GPU."""
+
+import json
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+from chipmark.base.plugins.registry import Registry
+from chipmark.vendors import nvidia
+
+pytestmark = pytest.mark.slow
+TUNED = Path(nvidia.__file__).parent / "tuned"
+
+
+@pytest.fixture
+def assembly(monkeypatch):
+    """Compile a kernel as `compile_ahead` would, and give its PTX."""
+    triton = pytest.importorskip("triton", minversion="3.6")
+    from triton.backends.compiler import GPUTarget
+
+    if torch.cuda.is_available():
+        pytest.skip("test_gpu.py runs the kernels")
+    driver = Mock()
+    driver.get_current_target.return_value = GPUTarget("cuda", 90, 32)
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # as in a worker
+    return lambda kernel, *a, **k: kernel.warmup(*a, grid=(1,), **k).asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("case", "instructions"),
+    [
+        ("computation-peak", ["wgmma.mma_async", "fma.rn.f32", "fma.rn.f64"]),
+        ("main_memory-bandwidth", ["ld.global", "st.global"]),
+        ("model-decode", ["fma.rn.f32"]),
+    ],
+)
+def test_the_shipped_kernels_use_the_instructions_that_they_count(assembly, case, instructions):
+    (entry,) = TUNED.glob(f"*H100*_{case}.json")
+    calls = Registry().cases[case].compilations(json.loads(entry.read_text())["choice"])
+    code = "".join(assembly(*call.args, **call.keywords) for call in calls)
+    assert [each for each in instructions if each not in code] == []
