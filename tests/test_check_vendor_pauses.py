@@ -25,7 +25,9 @@ class Machine:
         self.calls += 1
 
     def queue(self, on_host, steps):
-        if on_host or self.fault == "placement":
+        if self.fault == "blocks":
+            self.call(steps * PRODUCT_SECONDS * (10 if on_host else 1))
+        elif on_host or self.fault == "placement":
             self.call(steps * PRODUCT_SECONDS)
         else:
             self.busy_until = max(self.busy_until, self.now) + steps * PRODUCT_SECONDS
@@ -83,3 +85,7 @@ def test_the_verdict_is_the_same_wherever_the_host_pauses(monkeypatch, check, br
     fault = check if broken else None
     wrong = [at for at in range(100) if passes(monkeypatch, check, fault, at) == broken]
     assert wrong == []
+
+
+def test_a_chip_that_blocks_the_host_but_outruns_it_passes(monkeypatch):
+    assert [at for at in range(100) if not passes(monkeypatch, "placement", "blocks", at)] == []
