@@ -179,7 +179,7 @@ def test_triton_finds_and_places_one_flipped_bit(bench, name):
 @pytest.fixture
 def kernel():
     offered = Nvidia().attention_kernels(False)
-    return offered.get("triton gluon") or pytest.skip("needs a Hopper GPU and Triton 3.6")
+    return offered.get("triton gluon") or pytest.skip("needs a Hopper GPU and Triton 3.6 to 3.9")
 
 
 @pytest.mark.parametrize("causal", [True, False])

@@ -97,7 +97,9 @@ def test_in_exclusive_compute_mode_pairs_are_measured_by_messages(library, monke
     [
         ((9, 0), ["3.6.0"], False, True),
         ((9, 0), ["3.6.0"], True, False),
-        ((9, 0), ["3.7.0"], False, False),
+        ((9, 0), ["3.9.0"], False, True),
+        ((9, 0), ["3.5.1"], False, False),
+        ((9, 0), ["3.10.0"], False, False),
         ((9, 0), [], False, False),
         ((10, 0), ["3.6.0"], False, False),
     ],

@@ -42,3 +42,15 @@ def test_the_shipped_kernels_use_the_instructions_that_they_count(assembly, case
     calls = Registry().cases[case].compilations(json.loads(entry.read_text())["choice"])
     code = "".join(assembly(*call.args, **call.keywords) for call in calls)
     assert [each for each in instructions if each not in code] == []
+
+
+def test_the_attention_kernel_compiles_wherever_it_is_offered(assembly, monkeypatch):
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: nvidia.HOPPER)
+    if not nvidia.Nvidia().attention_kernels(False):
+        pytest.skip("the kernel is not offered with this Triton")
+    from chipmark.vendors.nvidia.hopper_attention import _forward, _in_blocks
+
+    tensor = torch.zeros(1, 4, 512, 128, dtype=torch.bfloat16)
+    inputs = [_in_blocks(tensor, rows) for rows in (64, 128, 128)]
+    code = assembly(_forward, *inputs, tensor, 4, 1, num_warps=4)
+    assert "cp.async.bulk.tensor" in code and "wgmma.mma_async" in code

@@ -18,7 +18,7 @@ from chipmark.vendors.nvidia import counters, cublaslt, nvml
 PCI_GPU = "10de:....:03"  # any display or 3D controller of theirs
 HOPPER = (9, 0)
 # Gluon is experimental, and a barrier that meant something else in another release would hang.
-GLUON_RELEASE = "3.6."
+GLUON_RELEASES = ("3.6.", "3.7.", "3.8.", "3.9.")
 
 
 def _hopper_attention(
@@ -101,7 +101,7 @@ class Nvidia(Vendor):
         if backward or torch.cuda.get_device_capability() != HOPPER:
             return {}
         installed = metadata.distributions(name="triton")
-        proved = any(each.version.startswith(GLUON_RELEASE) for each in installed)
+        proved = any(each.version.startswith(GLUON_RELEASES) for each in installed)
         return {"triton gluon": _hopper_attention} if proved else {}
 
     def peer_access(self, source: Device, destination: Device) -> bool | None:

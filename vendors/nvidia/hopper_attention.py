@@ -24,6 +24,8 @@ RESULT = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, SIZE.value,
 OPERAND = gl.constexpr(gl.DotOperandLayout(0, RESULT.value, 2))
 # A row's largest score may lag by this power of two, so that its sums are seldom scaled again.
 LAG = gl.constexpr(8)
+# Triton 3.8 brought the new name, and 3.9 refuses the old one.
+async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 
 
 class Ring(NamedTuple):
@@ -52,7 +54,7 @@ def _fill(ring: Ring, number: gl.tensor, source: tma.tensor_descriptor, row: gl.
     mbarrier.wait(ring.free.index(stage), (number // STAGES + 1) % 2)
     filled = ring.filled.index(stage)
     mbarrier.expect(filled, source.block_type.nbytes)
-    tma.async_copy_global_to_shared(source, [row, 0], filled, ring.buffers.index(stage))
+    async_load(source, [row, 0], filled, ring.buffers.index(stage))
 
 
 @gluon.jit
