@@ -15,6 +15,7 @@ from chipmark.base.plugins.bench import Bench
 from chipmark.base.plugins.case import Case, StoredChoice
 from chipmark.base.results.model import Figure, Outcome
 from chipmark.base.settings.values import Seconds, Settings
+from chipmark.base.text import number
 from chipmark.cases.matmul import poison, random_operand
 from chipmark.cases.probing import triton_kernels
 from chipmark.cases.screening import Kernels, compilation, pick_kernels, triton_name, triton_options
@@ -79,6 +80,13 @@ class InstructionRate(Case):
             figures[f"{part}_burst"].peak = _datasheet(bench, part)
         for part in _emulated(bench, figures):
             del works[part], figures[f"{part}_burst"]
+        if _misses_fp64_matrix_unit(figures):
+            rate = number(figures.pop("FP64_matrix_burst").value)
+            del works["FP64_matrix"]
+            bench.notes.append(
+                f"FP64 matrix is left out: Triton's dot ran at {rate} TFLOPS, about the vector "
+                "unit's rate. computation-FP64 shows what the matrix unit delivers"
+            )
         part = next(iter(works))
         return Outcome.of(
             bench.sustained(works[part]()),
@@ -98,6 +106,14 @@ def _emulated(bench: Bench, figures: dict[str, Figure]) -> list[str]:
         if (burst := figures.get(f"{name}_matrix_burst")) and peaks and name not in peaks
         if vector and burst.value < EMULATED * vector.value
     ]
+
+
+def _misses_fp64_matrix_unit(figures: dict[str, Figure]) -> bool:
+    """From 3.8 on, Triton uses an FP64 instruction (m8n8k4) that Hopper runs at half rate."""
+    matrix, vector = figures.get("FP64_matrix_burst"), figures.get("FP64_vector_burst")
+    if not (matrix and matrix.peak and vector):
+        return False
+    return matrix.value < EMULATED * vector.value < matrix.peak
 
 
 def _datasheet(bench: Bench, part: str) -> float | None:

@@ -50,6 +50,32 @@ def test_a_unit_that_the_table_lacks_counts_only_if_it_outruns_the_vector_unit(m
     assert set(outcome.figures) == {f"{unit}_burst" for unit in units}
 
 
+@pytest.mark.parametrize(
+    ("matrix", "vector", "datasheet", "shown"),
+    [
+        (64.76, 30.63, 66.9, True),  # an H200 with Triton 3.6
+        (33.10, 30.57, 66.9, False),  # the same card with Triton 3.9
+        (32.38, 15.31, 66.9, True),  # the first, if its clock were halved
+        (36.00, 34.00, 37.0, True),  # a chip whose two units have one rate
+    ],
+)
+def test_a_slow_fp64_instruction_is_not_shown_as_the_matrix_unit(
+    monkeypatch, matrix, vector, datasheet, shown
+):
+    def burst(timer, work):
+        (out,) = work.outputs()
+        rate = matrix if out.dim() == 3 else vector
+        return Figure(value=rate, unit=work.unit)
+
+    kernels(monkeypatch)
+    monkeypatch.setattr(Timer, "burst", burst)
+    device = Device(index=0, name="Test", units=1, peaks={"FP64": datasheet})
+    outcome = run_case(peak.InstructionRate(), device=device)
+    assert ("FP64_matrix_burst" in outcome.figures) == shown
+    assert outcome.figures["FP64_vector_burst"].value == vector
+    assert any(f"ran at {matrix:.2f} TFLOPS" in note for note in outcome.notes) != shown
+
+
 def test_screening_times_a_tile_of_128_rows_too():
     assert all(tiles[1][0] == 128 for name, tiles in peak.TILES.items() if name != "FP64")
 
