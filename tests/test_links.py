@@ -74,7 +74,9 @@ def test_a_run_without_mpi_listens_on_loopback_only():
 
 def test_peer_copies_give_matrices_and_the_odd_card_stays_out_of_the_headlines(cli):
     sim = {"devices": 3, "names": ["Big", "Big", "Display"], "cards": ["a", "a", "b"]}
-    done = cli("run", P2P, ALL_REDUCE, "interconnect-h2d", "--vendor", "sim", *BRIEF, sim=sim)
+    cases = (P2P, ALL_REDUCE, "interconnect-h2d")
+    # Two steps are noisy, and a pair that looks slow is measured again and gains a figure.
+    done = cli("run", *cases, "--vendor", "sim", *BRIEF, "--set", "tolerance=0.99", sim=sim)
     row = done.row(P2P)
     pairs = {(pair["source"], pair["destination"]): pair for pair in row["pairs"]}
     assert len(pairs) == 6 and pairs[0, 1]["topology"] == "same card"
