@@ -50,6 +50,7 @@ class Cell:
     slow: bool = False
     expected: float = 0
     reference: str = ""
+    allowed: float = 0  # the shortfall that it may have against that reference
 
     @property
     def link(self) -> frozenset[Part]:
@@ -61,13 +62,20 @@ class Cell:
         return len(self.row.rounds or ()) >= MIN_SAMPLES
 
     @property
+    def is_confirmed(self) -> bool:
+        return "again" in self.pair.figures or self.is_long
+
+    @property
+    def tolerance(self) -> float:
+        across = self.wiring.topology == "across sockets"
+        return tolerance(self.row) * (SOCKET_FACTOR if across else 1)
+
+    @property
     def hosts(self) -> tuple[Part, Part]:
         return Part(self.source.host), Part(self.destination.host)
 
     def misses(self, expected: float | None, allowed: float | None = None) -> bool:
-        if allowed is None:
-            across = self.wiring.topology == "across sockets"
-            allowed = tolerance(self.row) * (SOCKET_FACTOR if across else 1)
+        allowed = self.tolerance if allowed is None else allowed
         return expected is not None and shortfall(self.row, self.value, expected) > allowed
 
 

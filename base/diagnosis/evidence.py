@@ -55,6 +55,7 @@ class Evidence:
     shortfall: float | None = None
     cause: str | None = None
     fault: bool = True  # otherwise a note
+    measure_again: bool = False  # a note that a second measurement may turn into a fault
     partners: tuple[Part, ...] = ()  # what a retest needs beside the parts
     baseline: str | None = None  # the file that a retest is held against
     needs_peers: bool = False  # a retest has none, so it takes this result as its baseline

@@ -19,6 +19,7 @@ from chipmark.base.diagnosis.evidence import (
 )
 from chipmark.base.diagnosis.hardware import Hardware
 from chipmark.base.diagnosis.link_notes import link_notes
+from chipmark.base.diagnosis.stalls import leave_unconfirmed, stalled_once
 from chipmark.base.grouping import grouped
 from chipmark.base.results.conditions import has_own_workload
 from chipmark.base.results.model import Row
@@ -62,6 +63,7 @@ def judged_cells(rows: Iterable[Row], hardware: Hardware) -> Iterator[list[Cell]
 def _hold(cell: Cell, expected: float | None, reference: str, allowed: float | None = None) -> None:
     if expected and not cell.slow and cell.misses(expected, allowed):
         cell.slow, cell.expected, cell.reference = True, expected, reference
+        cell.allowed = cell.tolerance if allowed is None else allowed
 
 
 def _hold_against_peak(cells: list[Cell], hardware: Hardware) -> None:
@@ -136,9 +138,8 @@ def _accuse(culprit: tuple[Part, ...], slow: list[Cell]) -> Evidence | None:
     what += f", {typical.wiring.topology}" if reference == PEERS else ""
     name = f"one-way {row.case}" if "one_way" in typical.pair.figures else row.case
     text = f"{name}{way} is {gap(row, typical.value, typical.expected, what)}"
-    confirmed = "again" in typical.pair.figures or typical.is_long
-    text += "; confirmed by a second run" if confirmed else UNCONFIRMED
-    return Evidence(
+    text += "; confirmed by a second run" if typical.is_confirmed else UNCONFIRMED
+    found = Evidence(
         kind,
         culprit,
         text,
@@ -150,6 +151,16 @@ def _accuse(culprit: tuple[Part, ...], slow: list[Cell]) -> Evidence | None:
         needs_peers=reference == PEERS,
         whole_host=reference in (OTHERS, PEAK),
     )
+    if all(map(_stalled_once, slow)):
+        leave_unconfirmed(found)
+    return found
+
+
+def _stalled_once(cell: Cell) -> bool:
+    if cell.is_confirmed or not cell.pair.headline:
+        return False
+    lost = shortfall(cell.row, cell.value, cell.expected)
+    return stalled_once(cell.row, cell.pair.headline, lost, cell.allowed)
 
 
 def _slow_rails(cells: list[Cell], hardware: Hardware) -> Iterator[Evidence]:

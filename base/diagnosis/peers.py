@@ -19,6 +19,7 @@ from chipmark.base.diagnosis.evidence import (
     tolerance,
 )
 from chipmark.base.diagnosis.hardware import Hardware
+from chipmark.base.diagnosis.stalls import excuse_stall
 from chipmark.base.grouping import by_key
 from chipmark.base.results.conditions import conditions
 from chipmark.base.results.model import Figure, Row
@@ -27,7 +28,6 @@ from chipmark.base.results.samples import FADING, fade
 from chipmark.base.results.tuning import deciding_software
 from chipmark.base.text import number
 
-STALL_SECONDS = 0.06  # healthy BI-V150 cards stall for nearly this long
 SLOW_CLOCK = 0.95  # of the peers' clock
 FADING_ALONE = 0.3  # with no peers to show how much is usual
 FAR_NUMA_LOSS = 0.45  # at most, for a host link whose buffer may lie on another node
@@ -137,20 +137,12 @@ def _slow(row: Row, bar: Bar, usual_clock: float | None) -> Evidence:
         found.whole_host = True
     elif clock and usual_clock and clock < SLOW_CLOCK * usual_clock:
         found.cause = f"its clock ran at {clock:.0f} MHz, its peers' at {usual_clock:.0f}"
-    return excuse(found)
+    return excuse_far_worker(excuse_stall(found, tolerance(row)))
 
 
-def excuse_stall(found: Evidence) -> Evidence:
+def excuse_far_worker(found: Evidence) -> Evidence:
+    """Make a note of a slow host link that a worker on another NUMA node explains."""
     row = found.rows[0]
-    if "iters" in row.overrides and 0 < (row.seconds or 0) * (found.shortfall or 0) < STALL_SECONDS:
-        found.kind, found.fault = "undecided", False
-        found.cause = "so few steps that one short stall explains it: run it without `iters`"
-    return found
-
-
-def excuse(found: Evidence) -> Evidence:
-    """Make a note of a slow figure that a healthy part may show too."""
-    row = excuse_stall(found).rows[0]
     unbound = row.declared.component == "host link" and row.settings.get("numa_bound") is False
     if unbound and (found.shortfall or 0) < FAR_NUMA_LOSS:
         found.kind, found.fault = "undecided", False

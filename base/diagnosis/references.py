@@ -17,7 +17,8 @@ from chipmark.base.diagnosis.evidence import (
     shortfall,
 )
 from chipmark.base.diagnosis.hardware import Hardware
-from chipmark.base.diagnosis.peers import excuse, excuse_stall
+from chipmark.base.diagnosis.peers import excuse_far_worker
+from chipmark.base.diagnosis.stalls import excuse_stall
 from chipmark.base.plugins.chips import pcie_peak
 from chipmark.base.plugins.registry import installed
 from chipmark.base.results.conditions import has_own_workload
@@ -44,26 +45,27 @@ def against_references(
             continue
         if _is_standard(row, hardware):
             found = _under_shipped(row, hardware, vendor) or _under_floor(row, hardware)
-            yield from [excuse_stall(found)] if found else []
+            yield from [found] if found else []
         for name, expected in row.expected.items():
             allowed = reference_tolerance(row, row.quick or row.shared)
             if name != SHIPPED and (found := _short_of(row, expected, allowed, f"the {name}")):
                 found.kind, found.baseline = "baseline", name.removeprefix(BASELINE)
-                yield excuse(found)
+                yield excuse_far_worker(excuse_stall(found, allowed))
 
 
 def _under_shipped(row: Row, hardware: Hardware, vendor: str | None) -> Evidence | None:
     allowed = ROUGH_TOLERANCE if row.quick else SHIPPED_TOLERANCE
     expected = row.expected.get(SHIPPED)
     found = _short_of(row, expected, allowed, "chipmark's reference for this chip")
-    entry = found and _shipped_entries(vendor).get((hardware.chip(row), row.case))
-    if found and entry and entry.value == expected:
+    if not found:
+        return None
+    entry = _shipped_entries(vendor).get((hardware.chip(row), row.case))
+    if entry and entry.value == expected:
         found.cause = _other_software(entry, hardware.hosts[str(row.host)].software)
         case = installed().cases.get(row.case)
         if found.cause and case and row.kernel != entry.choice.get("kernel"):
             allowed = 1 - (1 - allowed) * (1 - case.kernel_margin(row.kernel))
-            return found if shortfall(row, best_value(row), entry.value) > allowed else None
-    return found
+    return excuse_stall(found, allowed) if (found.shortfall or 0) > allowed else None
 
 
 def _under_floor(row: Row, hardware: Hardware) -> Evidence | None:
@@ -75,7 +77,8 @@ def _under_floor(row: Row, hardware: Hardware) -> Evidence | None:
         # A slot that the inventory knows is already in the peak.
         if not (device and device.slot_width) or device.passed_through:
             peak = pcie_peak(peak, *hardware.slot(Part.of(row)))
-    return _short_of(row, peak, 1 - floor, "its peak")
+    found = _short_of(row, peak, 1 - floor, "its peak")
+    return found and excuse_stall(found, 1 - floor)
 
 
 def _is_standard(row: Row, parts: Parts) -> bool:

@@ -21,7 +21,7 @@ def find_suspects(rows: list[Row], run: Result) -> Suspects:
     """Among the rows of one case."""
     hardware = Hardware(run.model_copy(update={"results": rows}))
     evidence = [*against_peers(rows, hardware), *against_references(rows, hardware, run.vendor)]
-    slow = [each.rows[0] for each in evidence if each.fault]
+    slow = [each.rows[0] for each in evidence if each.fault or each.measure_again]
     cells = (cell for cells in judged_cells(rows, hardware) for cell in cells if cell.slow)
     short = list(short_of_headline(rows, run.requirements))
     slow += [each.row for each in short if not each.pair]
