@@ -18,7 +18,9 @@ pytestmark = test_cluster.pytestmark
 
 def install(sim):
     """A `chipmark` command for two nodes, of which node2 is simulated as `sim`."""
-    Path("brief.yaml").write_text("vendor: sim\nrun: [sim-square]\nsettings: {seconds: 0.05}")
+    # The nodes share this machine's cores, so their speeds must not decide.
+    settings = "{seconds: 0.05, tolerance: 0.99}"
+    Path("brief.yaml").write_text(f"vendor: sim\nrun: [sim-square]\nsettings: {settings}")
     command = Path("chipmark").absolute()
     command.write_text(
         f"""#!/bin/sh
