@@ -88,6 +88,17 @@ def test_the_only_link_of_a_host_against_those_of_other_hosts(shares, again, ver
     assert kinds(fleet) == verdict
 
 
+@pytest.mark.parametrize("stalled", range(3))
+def test_the_retest_is_not_held_against_the_stalled_figure(stalled):
+    fleet = Fleet(3, devices=1)
+    for host in fleet.result.hosts:
+        host.file = f"/jobs/{host.name}.json"
+    time_again(fleet.rows(BF16)[stalled], 0.1, [1, 0.5])
+    (note,) = judge(fleet.result).notes
+    others = [f"/jobs/node{number}.json" for number in range(3) if number != stalled]
+    assert note.retest.partition("--baseline ")[2] in others
+
+
 @pytest.mark.parametrize(("stalls", "verdict"), [(1, ([], ["recovered"])), (9, SLOW)])
 def test_a_run_still_measures_such_a_device_again(monkeypatch, stalls, verdict):
     left = iter(range(stalls))

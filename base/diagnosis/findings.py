@@ -57,7 +57,8 @@ def judge(result: Result, baseline: Result | None = None) -> Result:
     faults = _by_part(_without_explained_groups([each for each in evidence if each.fault]))
     accused = {fault[0].parts for fault in faults if fault[0].parts}
     remarks = _by_part(each for each in evidence if not each.fault and each.parts not in accused)
-    writer = _Writer(result, sensed, {part.host for parts in accused for part in parts})
+    doubted = accused | {each.parts for each in evidence if each.needs_peers}
+    writer = _Writer(result, sensed, {part.host for parts in doubted for part in parts})
     # What the run itself or a later release found cannot be checked here, and so stands.
     findings = [each for each in result.findings if each.kind not in KINDS]
     notes = [each for each in result.notes if each.kind not in KINDS]
