@@ -3,12 +3,13 @@
 from statistics import harmonic_mean
 
 import pytest
-from fleet import BF16, H2D, INSIDE, Fleet
+from fleet import BF16, COPY, H2D, INSIDE, Fleet
 from standin import cluster, healthy
 from test_findings import shipped_h100
 
 from chipmark import Figure, Outcome
 from chipmark.base.diagnosis.findings import judge
+from chipmark.base.results.headings import verdict as last_line
 
 
 def time_again(figure, seconds, shares):
@@ -86,6 +87,30 @@ def test_the_only_link_of_a_host_against_those_of_other_hosts(shares, again, ver
     if again:
         figures["again"] = figures["one_way"]
     assert kinds(fleet) == verdict
+
+
+@pytest.mark.parametrize(
+    ("shares", "verdict"), [([1, 0.2], NOTE), ([0.3, 0.3], (["reference"], []))]
+)
+def test_a_quick_check_against_the_peak(shares, verdict):
+    fleet = Fleet(devices=1)
+    (row,) = fleet.rows(COPY)
+    row.quick = True
+    time_again(row, 0.1, shares)
+    assert kinds(fleet) == verdict
+
+
+@pytest.mark.parametrize(
+    ("shares", "claim"),
+    [([1, 1], "as good as the baseline"), ([1, 0.3], "undecided against the baseline")],
+)
+def test_a_stalled_figure_is_not_called_as_good_as_the_baseline(tmp_path, shares, claim):
+    fleet, baseline = Fleet(devices=1), Fleet(devices=1).result
+    baseline.path = str(tmp_path / "baseline.json")
+    (row,) = fleet.rows(BF16)
+    row.quick = True
+    time_again(row, 0.1, shares)
+    assert last_line(judge(fleet.result, baseline)).endswith(claim)
 
 
 @pytest.mark.parametrize("stalled", range(3))

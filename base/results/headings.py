@@ -77,8 +77,15 @@ def _covered(result: Result) -> str:
     where += f" of {len(result.hosts):,} hosts" * (len(result.hosts) > 1)
     held = present(
         result.requirements and f"meets {counted(len(result.requirements), 'requirement')}",
-        result.baselines and "as good as the baseline",
+        result.baselines and _against_baseline(result),
     )
     return "; ".join(
         [f"no fault in {counted(len({row.case for row in sound}), 'case')} on {where}", *held]
     )
+
+
+def _against_baseline(result: Result) -> str:
+    doubts = (note.message for note in result.notes if note.kind == "undecided")
+    if any(path in doubt for doubt in doubts for path in result.baselines):
+        return "undecided against the baseline"
+    return "as good as the baseline"
