@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import zmq
@@ -34,7 +35,8 @@ def test_only_who_knows_the_secret_reaches_the_supervisor():
         invitation = listener.invitation
         plain = context.socket(zmq.DEALER)
         plain.connect(f"tcp://127.0.0.1:{invitation.ports[0]}")
-        plain.send(messages.Log(text="no secret").encode())
+        with suppress(zmq.Again):  # once it has been refused, a blocking send never returns
+            plain.send(messages.Log(text="no secret").encode(), zmq.NOBLOCK)
         with pytest.raises(RunStopped, match="cannot reach"):
             sockets.connect(context, invitation.model_copy(update={"secret": "x"}), 0.5, print)
         own, _ = sockets.connect(context, invitation, 30, print)
