@@ -112,7 +112,9 @@ def pick_kernels(
             for part, kernels in parts.items():
                 if part in entry.choice:
                     name = entry.choice[part]
-                    with blaming_device(name == next(iter(kernels)), f"{part}: "):
+                    blame = blaming_device(name == next(iter(kernels)), f"{part}: ")
+                    # This software has compiled it before, so a crash would be the device's.
+                    with blame, nullcontext() if entry.same_software else compile_risk(bench, name):
                         run_checked(kernels[name]())
             if set(parts) <= set(entry.choice):
                 return Outcome(choice={**entry.choice, "origin": entry.origin})

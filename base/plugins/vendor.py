@@ -197,6 +197,10 @@ class Vendor:
         """More ways to compute attention, by name. With `backward`, those that support autograd."""
         return {}
 
+    def trusts_triton(self) -> bool:
+        """Whether the installed Triton is known not to abort on the kernels that are stored."""
+        return False
+
     def emulates(self, precision: str) -> bool:
         """Whether products in this precision run, but on the arithmetic of another."""
         return False

@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 30
 
 
 class Compiler:
-    """Only for choices that were stored with this very software: a compiler may abort on others.
+    """A compiler may abort, so the choice must be from this software, or its Triton trusted.
 
     A failure here is ignored. The case meets it again, and reports it.
     """
@@ -35,7 +35,7 @@ class Compiler:
         )
         for case in cases:
             stored = look_up(vendor, slot.device.name, case.name, software, lambda _: None)
-            if stored and stored[0].same_software:
+            if stored and (stored[0].same_software or vendor.trusts_triton()):
                 calls = partial(case.compilations, stored[0].choice)
                 self._pending.append(self._pool.submit(self._submit_all, calls))
         if self._pending:

@@ -18,7 +18,7 @@ from chipmark.vendors.nvidia import counters, cublaslt, nvml
 PCI_GPU = "10de:....:03"  # any display or 3D controller of theirs
 HOPPER = (9, 0)
 # Gluon is experimental, and a barrier that meant something else in another release would hang.
-GLUON_RELEASES = ("3.6.", "3.7.", "3.8.", "3.9.")
+TESTED_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")
 
 
 def _hopper_attention(
@@ -98,11 +98,12 @@ class Nvidia(Vendor):
         return cublaslt.kernels(precision, a, b, out)
 
     def attention_kernels(self, backward: bool) -> Mapping[str, Attention]:
-        if backward or torch.cuda.get_device_capability() != HOPPER:
-            return {}
+        return {"triton gluon": _hopper_attention} if not backward and self.trusts_triton() else {}
+
+    def trusts_triton(self) -> bool:
         installed = metadata.distributions(name="triton")
-        proved = any(each.version.startswith(GLUON_RELEASES) for each in installed)
-        return {"triton gluon": _hopper_attention} if proved else {}
+        tested = any(each.version.startswith(TESTED_TRITON) for each in installed)
+        return tested and torch.cuda.get_device_capability() == HOPPER
 
     def peer_access(self, source: Device, destination: Device) -> bool | None:
         # In exclusive compute mode, no process may open a device that another worker holds.
