@@ -7,7 +7,7 @@ run: $(VENV)/runs
 	$(VENV)/bin/chipmark run $(ARGS)
 
 test: install
-	$(VENV)/bin/python -m pytest -n 3 --dist loadgroup $(ARGS)
+	$(VENV)/bin/python -m pytest -n 3 --dist loadgroup --max-worker-restart 0 $(ARGS)
 
 test-fast: install
 	$(VENV)/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
