@@ -1,4 +1,4 @@
-"""The installed Triton compiles the shipped kernels for an H100. That needs no GPU."""
+"""The installed Triton compiles the shipped kernels for Hopper. That needs no GPU."""
 
 import json
 from pathlib import Path
@@ -37,8 +37,11 @@ def assembly(monkeypatch):
         ("model-decode", ["fma.rn.f32"]),
     ],
 )
-def test_the_shipped_kernels_use_the_instructions_that_they_count(assembly, case, instructions):
-    (entry,) = TUNED.glob(f"*H100*_{case}.json")
+@pytest.mark.parametrize("chip", ["H100", "H200"])
+def test_the_shipped_kernels_use_the_instructions_that_they_count(
+    assembly, chip, case, instructions
+):
+    (entry,) = TUNED.glob(f"*{chip}*_{case}.json")
     calls = Registry().cases[case].compilations(json.loads(entry.read_text())["choice"])
     code = "".join(assembly(*call.args, **call.keywords) for call in calls)
     assert [each for each in instructions if each not in code] == []
