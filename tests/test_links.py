@@ -75,13 +75,13 @@ def test_a_run_without_mpi_listens_on_loopback_only():
 def test_peer_copies_give_matrices_and_the_odd_card_stays_out_of_the_headlines(cli):
     sim = {"devices": 3, "names": ["Big", "Big", "Display"], "cards": ["a", "a", "b"]}
     cases = (P2P, ALL_REDUCE, "interconnect-h2d")
-    # Two steps are noisy, and a pair that looks slow is measured again and gains a figure.
-    done = cli("run", *cases, "--vendor", "sim", *BRIEF, "--set", "tolerance=0.99", sim=sim)
+    done = cli("run", *cases, "--vendor", "sim", *BRIEF, sim=sim)
     row = done.row(P2P)
     pairs = {(pair["source"], pair["destination"]): pair for pair in row["pairs"]}
     assert len(pairs) == 6 and pairs[0, 1]["topology"] == "same card"
     assert (pairs[2, 1]["path"], pairs[2, 1]["peer_access"]) == ("direct", True)
-    assert set(pairs[0, 1]["figures"]) == {
+    # Two steps are noisy, and a pair that looks slow is measured again.
+    assert set(pairs[0, 1]["figures"]) - {"again"} == {
         prefix + name for prefix in ("", "staged_") for name in ("one_way", "duplex", "latency")
     }
     assert row["value"] == 2 * min(value(pairs[each], "one_way") for each in ((0, 1), (1, 0)))
